@@ -1,0 +1,166 @@
+package pattern
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"slices"
+	"strings"
+)
+
+// worthSkipping is how much of a message must be left for a lookup to stop reading early.
+const worthSkipping = 256
+
+var errOtherTopic = errors.New(`field "topic" differs from the subject`)
+
+// Match is the outcome of a lookup.
+type Match[T any] struct {
+	Pattern  *Pattern // nil when nothing fits
+	Value    T
+	HasTopic bool // the message names its topic
+}
+
+// Best returns the most specific pattern that fits the message.
+//
+// It refuses a message that a decoder could read differently: one that gives
+// an asked key two values, or whose winner depends on a key's letter case.
+// shapeOf tells which keys the winner's decoder reads; the tail of a long
+// message is checked only if it could change one of those.
+func (x *Index[T]) Best(topic string, body []byte, shapeOf func(T) *Shape) (Match[T], error) {
+	s := search[T]{}
+	err := x.search(&s, topic, body)
+	if err == nil && s.skipped && s.exact != nil && x.reads(shapeOf(s.exact.value), topic) {
+		s = search[T]{thorough: true}
+		err = x.search(&s, topic, body)
+	}
+	if err != nil || s.exact == nil {
+		return Match[T]{}, err
+	}
+	if p := s.exact.pattern; s.loose != nil && Compare(s.loose.pattern, p) < 0 && !strings.EqualFold(s.loose.pattern.text, p.text) {
+		return Match[T]{}, fmt.Errorf("a key of the message differs only in letter case from one of the pattern %s", s.loose.pattern)
+	}
+	return Match[T]{s.exact.pattern, s.exact.value, s.hasTopic}, nil
+}
+
+// All appends the value of every pattern that fits the message.
+func (x *Index[T]) All(dst []T, topic string, body []byte) (values []T, hasTopic bool, err error) {
+	s := search[T]{thorough: true, collect: true, all: dst}
+	err = x.search(&s, topic, body)
+	return s.all, s.hasTopic, err
+}
+
+func (x *Index[T]) reads(shape *Shape, topic string) bool {
+	if shape.has(TopicKey) {
+		return true
+	}
+	asks := func(t *table[T]) bool {
+		return t != nil && Covers(t.topic, topic) &&
+			slices.ContainsFunc(shape.keys, func(k string) bool { return t.keys[k] != nil })
+	}
+	return asks(x.topics[topic]) || slices.ContainsFunc(x.wild, asks)
+}
+
+type search[T any] struct {
+	thorough, collect bool
+
+	exact, loose      *item[T] // loose fits only if letter case is ignored
+	all               []T
+	hasTopic, skipped bool
+}
+
+// found is a field of the message that a pattern asks about.
+type found struct {
+	edge
+	spellings uint64
+}
+
+func (x *Index[T]) search(s *search[T], topic string, body []byte) error {
+	if t := x.topics[topic]; t != nil {
+		if err := s.table(t, topic, body); err != nil {
+			return err
+		}
+	}
+	for _, t := range x.wild {
+		if t.topic != topic && Covers(t.topic, topic) {
+			if err := s.table(t, topic, body); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *search[T]) table(t *table[T], topic string, body []byte) error {
+	var room [8]found
+	var scratch [64]byte
+	fields, settled := room[:0], 0
+	m := members{data: body}
+	for m.next() {
+		name := unquote(m.key)
+		folded := appendFolded(scratch[:0], name)
+		if string(folded) == TopicKey {
+			if valueOf(m.value) != (Value{String, topic}) {
+				return errOtherTopic
+			}
+			s.hasTopic = s.hasTopic || name == TopicKey
+		} else if k := t.keys[string(folded)]; k != nil {
+			e := edge{k, valueOf(m.value)}
+			i, repeated := position(fields, k)
+			if !repeated {
+				fields = slices.Insert(fields, i, found{edge: e})
+			} else if fields[i].value != e.value {
+				return fmt.Errorf("field %q is given twice with different values", k.spellings[0])
+			}
+			if bit := k.bit(name); fields[i].spellings&bit != bit {
+				if fields[i].spellings |= bit; bits.OnesCount64(fields[i].spellings) == len(k.spellings) {
+					settled++
+				}
+			}
+		}
+		if !s.thorough && s.hasTopic && settled == len(t.keys) && len(body)-m.pos > worthSkipping {
+			s.skipped = true
+			break
+		}
+	}
+	if m.err == nil {
+		s.walk(&t.root, fields, 0)
+	}
+	return m.err
+}
+
+func position(fields []found, k *key) (int, bool) {
+	return slices.BinarySearchFunc(fields, k, func(f found, k *key) int {
+		return strings.Compare(f.key.folded, k.folded)
+	})
+}
+
+func (s *search[T]) walk(n *node[T], fields []found, from int) {
+	for _, it := range n.items {
+		s.consider(it, fields)
+	}
+	for i := from; i < len(fields) && len(n.next) > 0; i++ {
+		if child := n.next[fields[i].edge]; child != nil {
+			s.walk(child, fields, i+1)
+		}
+	}
+}
+
+func (s *search[T]) consider(it *item[T], fields []found) {
+	best := &s.exact
+	for n, k := range it.keys {
+		f := &it.pattern.Fields[n]
+		i, ok := position(fields, k)
+		if !ok || f.re != nil && !f.accepts(fields[i].value) {
+			return
+		}
+		if fields[i].spellings&k.bit(f.Key) == 0 {
+			best = &s.loose
+		}
+	}
+	if s.collect && best == &s.exact {
+		s.all = append(s.all, it.value)
+	}
+	if *best == nil || Compare(it.pattern, (*best).pattern) < 0 {
+		*best = it
+	}
+}

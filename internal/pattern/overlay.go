@@ -1,0 +1,101 @@
+package pattern
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Overlay returns the message that is the act pattern p laid over payload. It
+// does not read a payload whose shape cannot hold any of p's keys.
+func (p *Pattern) Overlay(payload []byte, shape *Shape) ([]byte, error) {
+	body := append(make([]byte, 0, len(p.opening)+len(payload)+1), p.opening...)
+	if len(payload) > 2 && payload[0] == '{' && !p.touches(shape) {
+		return append(append(body, ','), payload[1:]...), nil
+	}
+	if string(payload) == "null" {
+		payload = nil
+	}
+	m := members{data: payload}
+	for m.next() {
+		key := unquote(m.key)
+		if name, want, named := p.field(key); named {
+			got := valueOf(m.value)
+			if got != want && !got.empty() {
+				return nil, fmt.Errorf("field %q has one value in the pattern and another in the payload", name)
+			}
+			if got != want || key == name {
+				continue
+			}
+		}
+		body = append(append(body, ','), payload[m.start:m.pos]...)
+	}
+	return append(body, '}'), m.err
+}
+
+func (p *Pattern) field(key string) (name string, v Value, ok bool) {
+	if strings.EqualFold(key, TopicKey) {
+		return TopicKey, Value{String, p.Topic}, true
+	}
+	for i := range p.Fields {
+		if f := &p.Fields[i]; strings.EqualFold(key, f.Key) {
+			return f.Key, f.Value, true
+		}
+	}
+	return "", v, false
+}
+
+func (p *Pattern) touches(shape *Shape) bool {
+	for i := range p.Fields {
+		if shape.has(p.Fields[i].folded) {
+			return true
+		}
+	}
+	return shape.has(TopicKey)
+}
+
+// TopicOf returns the topic that a message names.
+func TopicOf(body []byte) (string, error) {
+	var topic Value
+	m := members{data: body}
+	for topic.Kind == Other && m.next() {
+		if unquote(m.key) == TopicKey {
+			topic = valueOf(m.value)
+		}
+	}
+	if m.err != nil {
+		return "", m.err
+	}
+	if topic.Kind != String {
+		return "", errors.New(`with no pattern, the payload needs a "topic" that is text`)
+	}
+	wild, err := CheckTopic(topic.Text)
+	if wild {
+		err = errWildcard
+	}
+	return strings.Clone(topic.Text), err
+}
+
+// Literal returns the act pattern that holds only a topic.
+func Literal(topic string) *Pattern {
+	return &Pattern{Topic: topic, opening: []byte(`{"topic":` + quote(topic))}
+}
+
+// Misfit says why p does not fit a message, or returns "".
+func (p *Pattern) Misfit(topic string, body []byte) string {
+	if !Covers(p.Topic, topic) {
+		return "its topic differs"
+	}
+	values := map[string]Value{}
+	for m := (members{data: body}); m.next(); {
+		values[unquote(m.key)] = valueOf(m.value)
+	}
+	for _, f := range p.Fields {
+		if v, ok := values[f.Key]; !ok {
+			return fmt.Sprintf("the message has no %q", f.Key)
+		} else if !f.accepts(v) {
+			return fmt.Sprintf("%q is not %s", f.Key, spell(f.Value))
+		}
+	}
+	return ""
+}

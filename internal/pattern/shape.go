@@ -1,0 +1,63 @@
+package pattern
+
+import (
+	"encoding"
+	"encoding/json"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Shape is the set of top-level keys that a Go type can read or write. The nil
+// Shape stands for any key.
+type Shape struct{ keys []string }
+
+var (
+	shapes       sync.Map
+	customCodecs = []reflect.Type{
+		reflect.TypeFor[json.Marshaler](), reflect.TypeFor[json.Unmarshaler](),
+		reflect.TypeFor[encoding.TextMarshaler](), reflect.TypeFor[encoding.TextUnmarshaler](),
+	}
+)
+
+// ShapeOf returns t's shape. It may hold keys that t lacks, never the reverse.
+func ShapeOf(t reflect.Type) *Shape {
+	if t == nil {
+		return nil
+	}
+	if s, ok := shapes.Load(t); ok {
+		return s.(*Shape) //nolint:errcheck // the map holds nothing else
+	}
+	s := &Shape{}
+	if !s.collect(t, map[reflect.Type]bool{}) {
+		s = nil
+	}
+	shapes.Store(t, s)
+	return s
+}
+
+func (s *Shape) collect(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct || slices.ContainsFunc(customCodecs, reflect.PointerTo(t).Implements) {
+		return false
+	}
+	if seen[t] {
+		return true
+	}
+	seen[t] = true
+	for f := range t.Fields() {
+		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		s.keys = append(s.keys, Fold(name), Fold(f.Name))
+		if f.Anonymous && !s.collect(f.Type, seen) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *Shape) has(folded string) bool {
+	return s == nil || slices.Contains(s.keys, folded)
+}
