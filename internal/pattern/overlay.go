@@ -78,7 +78,7 @@ func TopicOf(body []byte) (string, error) {
 
 // Literal returns the act pattern that holds only a topic.
 func Literal(topic string) *Pattern {
-	return &Pattern{Topic: topic, opening: []byte(`{"topic":` + quote(topic))}
+	return &Pattern{Topic: topic, text: TopicKey + ":" + spell(Value{String, topic}), opening: []byte(`{"topic":` + quote(topic))}
 }
 
 // Misfit says why p does not fit a message, or returns "".

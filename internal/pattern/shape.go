@@ -61,3 +61,6 @@ func (s *Shape) collect(t reflect.Type, seen map[reflect.Type]bool) bool {
 func (s *Shape) has(folded string) bool {
 	return s == nil || slices.Contains(s.keys, folded)
 }
+
+// HasTopic reports whether the type can read a message's topic.
+func (s *Shape) HasTopic() bool { return s.has(TopicKey) }

@@ -82,3 +82,8 @@ func Meet(a, b string) (string, bool) {
 	subject := strings.Join(as, ".")
 	return subject, Covers(a, subject) && Covers(b, subject)
 }
+
+// MayBeWild is a quick test that is false for most literal topics and true for all others.
+func MayBeWild(topic string) bool {
+	return strings.IndexByte(topic, '*') >= 0 || strings.IndexByte(topic, '>') >= 0
+}

@@ -1,0 +1,208 @@
+package core
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/patchbay-go/patchbay/internal/wire"
+)
+
+// Act calls the most specific action that fits pattern laid over in, and
+// decodes its result into out. Both may be nil. With an empty pattern, in names
+// the topic. A payload of type Raw, json.RawMessage or []byte is taken as JSON.
+// Every error is an *Error.
+func (h *Host) Act(ctx context.Context, pattern string, in, out any, opts ...CallOption) error {
+	req := Request{opts: noOptions.with(opts)}
+	if err := h.message(&req, pattern, in); err != nil {
+		return err
+	}
+	return h.act(ctx, &req, out)
+}
+
+// Publish sends an event and does not wait for its listeners. An action that
+// fits runs too, once. Events are not stored: a service that is down misses them.
+func (h *Host) Publish(ctx context.Context, pattern string, in any, opts ...CallOption) error {
+	req := Request{Kind: KindEvent, opts: noOptions.with(opts)}
+	if err := h.message(&req, pattern, in); err != nil {
+		return err
+	}
+	return h.act(ctx, &req, nil)
+}
+
+// Intercept runs the calling side's middleware around send, for a plugin that
+// delivers a request in its own way. Send finds the trace context in the
+// request's header, and its result and error come back as they are.
+func (h *Host) Intercept(ctx context.Context, req *Request, send Handler, opts ...CallOption) (any, error) {
+	if state := h.state.Load(); state == created || state == stopped {
+		return nil, h.notRunning()
+	}
+	o := *noOptions.with(opts)
+	o.send, req.opts = send, &o
+	ctx, cancel := h.begin(ctx, req)
+	defer cancel()
+	if h.caller == nil {
+		return send(ctx, req)
+	}
+	return h.caller(ctx, req)
+}
+
+var traceHeaders = []string{"traceparent", "tracestate"}
+
+// begin completes a request with its deadline, its headers and the trace that it belongs to.
+func (h *Host) begin(ctx context.Context, req *Request) (context.Context, context.CancelFunc) {
+	o, cancel := req.opts, context.CancelFunc(func() {})
+	if o.timeout != 0 {
+		ctx, cancel = context.WithTimeout(ctx, o.timeout)
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		req.deadline = min(deadline.Sub(epoch), 1<<62)
+	} else {
+		req.deadline = now() + h.cfg.Timeout
+	}
+	if req.Kind == KindAct {
+		req.Kind = o.kind
+	}
+	for key := range o.header {
+		req.SetHeader(key, o.header.Get(key))
+	}
+	if parent := callFrom(ctx); parent != nil && parent.req.Header != nil && req.Header.Get(traceHeaders[0]) == "" {
+		for _, key := range traceHeaders {
+			if value := parent.req.Header.Get(key); value != "" {
+				req.SetHeader(key, value)
+			}
+		}
+	}
+	return ctx, cancel
+}
+
+func (h *Host) act(ctx context.Context, req *Request, out any) error {
+	if h.state.Load() == created {
+		return h.notRunning()
+	}
+	ctx, cancel := h.begin(ctx, req)
+	defer cancel()
+	var body []byte
+	var failure *Error
+	if h.caller == nil {
+		body, failure = h.send(ctx, req)
+	} else {
+		body, failure = h.sendThroughMiddleware(ctx, *req)
+	}
+	if failure == nil && out != nil && len(body) > 0 {
+		if err := decodeInto(body, out); err != nil {
+			failure = ErrInternal.Withf("the reply does not fit the result: %w", err)
+		}
+	}
+	if failure != nil {
+		failure.called = true
+		return failure
+	}
+	return nil
+}
+
+// sendThroughMiddleware takes a copy, so that a call with no middleware stays off the heap.
+func (h *Host) sendThroughMiddleware(ctx context.Context, req Request) ([]byte, *Error) {
+	return encodeResult(h.caller(ctx, &req))
+}
+
+func encodeResult(result any, err error) ([]byte, *Error) {
+	var body []byte
+	if err == nil && result != nil {
+		body, err = encode(result)
+	}
+	if err != nil {
+		return nil, AsError(err)
+	}
+	return body, nil
+}
+
+// innermost ends the calling side's middleware.
+func (h *Host) innermost(ctx context.Context, req *Request) (any, error) {
+	if req.opts == nil {
+		return nil, ErrInternal.Withf("middleware must pass on the request that it got, or a copy")
+	}
+	if req.opts.send != nil {
+		return req.opts.send(ctx, req)
+	}
+	body, err := h.send(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	return Raw(body), nil
+}
+
+// outgoing is a call on its way to a route.
+type outgoing struct {
+	topic    string
+	frame    wire.Frame
+	deadline time.Duration
+	opts     *options
+	class    class
+	nested   bool // a call that this host has accepted makes it
+	relayed  bool
+
+	replyHeader nats.Header
+}
+
+func (h *Host) newOutgoing(ctx context.Context, out *outgoing, req *Request) *Error {
+	*out = outgoing{
+		topic: req.Topic, deadline: req.deadline, opts: req.opts,
+		frame: wire.Frame{Kind: byte(req.Kind), Header: req.Header, Body: req.Body},
+	}
+	if parent := callFrom(ctx); parent != nil {
+		if parent.depth >= MaxDepth {
+			return errTooDeep()
+		}
+		out.frame.Depth = parent.depth + 1
+		if out.nested = parent.host == h; out.nested {
+			out.class = parent.class
+		}
+	}
+	if m := metaOf(ctx); m != nil {
+		out.frame.Meta = m.encoded
+	}
+	if state := h.state.Load(); state == created || state == stopped {
+		return h.notRunning()
+	}
+	if err := ctx.Err(); err != nil {
+		e := AsError(err)
+		e.NotRun = true
+		return e
+	}
+	if size, limit := out.frame.Size(), h.maxBody(); size > limit {
+		return refuse(ErrTooLarge, "the request has %d bytes, and the limit is %d", size, limit)
+	}
+	return checkMetaSize(out.frame.Meta)
+}
+
+func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
+	var out outgoing
+	if err := h.newOutgoing(ctx, &out, req); err != nil {
+		return nil, err
+	}
+	if t := h.transports[req.Topic]; t != nil && !req.opts.local {
+		return h.carry(ctx, t, *req, &out)
+	}
+	if req.Kind == KindEvent {
+		return nil, h.publish(&out)
+	}
+	return h.route(ctx, &out)
+}
+
+// localCall makes the call that a route of this host would get for out over NATS.
+func (h *Host) localCall(out *outgoing) (*call, *Error) {
+	c, err := h.newCall(out.topic, &out.frame, 0)
+	c.class, c.req.InProcess = out.class, !out.opts.external
+	if c.req.Kind != KindEvent {
+		c.req.deadline = out.deadline
+	}
+	// Middleware on the calling side may send the request again.
+	if h.caller != nil {
+		c.req.Body, c.req.Header = slices.Clone(c.req.Body), maps.Clone(c.req.Header)
+	}
+	return c, err
+}

@@ -1,0 +1,149 @@
+package directory
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/patchbay-go/patchbay/internal/pattern"
+)
+
+// Target says where a message belongs.
+type Target[T any] struct {
+	Pattern  *pattern.Pattern // nil when nothing fits
+	Own      T                // set if this host holds the pattern
+	Host     string           // another holder, if there is one and it is needed
+	Service  string           // that holder's service, or the one that Reserved waits for
+	Queue    string
+	Timeout  time.Duration
+	Direct   bool // Host takes calls on its direct subject
+	Reserved bool
+	HasTopic bool
+	Known    bool // the table has the topic's routes
+	Served   bool // this host serves the topic, so its table has the last word
+}
+
+// Resolve finds the most specific route for a message. With elsewhere, it names
+// another holder even if this host is one.
+func (d *Directory[T]) Resolve(t *Target[T], topic string, body []byte, elsewhere bool) error {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	m, err := d.index.Best(topic, body, d.shapeOf)
+	*t = Target[T]{Pattern: m.Pattern, HasTopic: m.HasTopic}
+	e := m.Value
+	if e != nil {
+		t.Queue, t.Timeout = e.queue, e.timeout
+		if e.mine != nil && !elsewhere {
+			t.Own, t.Known, t.Served = e.own, true, true
+			return nil
+		}
+	}
+	t.Known, t.Served = d.knows(topic)
+	switch {
+	case e == nil:
+	case len(e.near) > 0:
+		holder := e.near[int(e.turn.Add(1)&(1<<31-1))%len(e.near)]
+		t.Host, t.Service, t.Direct = holder.Host, holder.service, holder.direct
+	case e.kept != nil:
+		t.Reserved, t.Service = true, e.kept.service
+	default:
+		t.Reserved, t.Service = true, d.cfg.Service
+	}
+	return err
+}
+
+var unread = &pattern.Shape{}
+
+func (d *Directory[T]) shapeOf(e *entry[T]) *pattern.Shape {
+	if e.mine == nil {
+		return unread // whoever runs it checks it
+	}
+	return d.cfg.ShapeOf(e.own)
+}
+
+func (d *Directory[T]) knows(topic string) (known, served bool) {
+	if r := d.rooms[topic]; r != nil {
+		if !r.used.Load() {
+			r.used.Store(true)
+		}
+		known, served = r.ready && !r.shunned, r.seat != nil
+	}
+	for _, r := range d.wildRooms {
+		if r.seat != nil && pattern.Covers(r.topic, topic) {
+			return true, true
+		}
+	}
+	return known, served
+}
+
+// Serves reports whether this host has joined a topic that covers subject.
+func (d *Directory[T]) Serves(subject string) bool {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	_, served := d.knows(subject)
+	return served
+}
+
+// Holder is a host that holds a route.
+type Holder struct{ Host, Service string }
+
+func (d *Directory[T]) holdersOf(e *entry[T], into []Holder) []Holder {
+	if e.mine != nil {
+		into = append(into, Holder{d.cfg.Host, d.cfg.Service})
+	}
+	for _, m := range e.holders {
+		into = append(into, Holder{m.Host, m.service})
+	}
+	return into
+}
+
+// Holders returns every host with a route that fits the message.
+func (d *Directory[T]) Holders(topic string, body []byte) ([]Holder, error) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	entries, _, err := d.index.All(nil, topic, body)
+	var holders []Holder
+	for _, e := range entries {
+		holders = d.holdersOf(e, holders)
+	}
+	slices.SortFunc(holders, func(a, b Holder) int { return strings.Compare(a.Host, b.Host) })
+	return slices.Compact(holders), err
+}
+
+// Row is one pattern of the table.
+type Row struct {
+	Pattern     *pattern.Pattern
+	Holders     []Holder
+	ReservedFor string
+}
+
+// Rows lists the patterns that overlap topic, the most specific first.
+func (d *Directory[T]) Rows(topic string) []Row {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	var rows []Row
+	for _, e := range d.entries {
+		if overlap(e.pattern.Topic, topic) {
+			row := Row{Pattern: e.pattern, Holders: d.holdersOf(e, nil)}
+			if e.kept != nil {
+				row.ReservedFor = e.kept.service
+			}
+			rows = append(rows, row)
+		}
+	}
+	slices.SortFunc(rows, func(a, b Row) int { return pattern.Compare(a.Pattern, b.Pattern) })
+	return rows
+}
+
+// Reservations maps each reserved pattern of the served topics to its service.
+func (d *Directory[T]) Reservations() map[string]string {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	services := map[string]string{}
+	for e := range d.reserved {
+		if len(d.seatsOn(e.pattern.Topic)) > 0 {
+			services[e.pattern.String()] = e.kept.service
+		}
+	}
+	return services
+}

@@ -1,0 +1,203 @@
+// Package link makes a borrowed NATS connection say what it otherwise reports
+// only to its owner's callbacks: denied subjects and finished drains.
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// flushLimit bounds a flush whose context has no earlier deadline.
+const flushLimit = 10 * time.Second
+
+// settleTime is how long a change of subscriptions is given to reach the rest
+// of a cluster, which NATS does not confirm.
+const settleTime = 25 * time.Millisecond
+
+// Link wraps a connection. It never closes it or changes its callbacks.
+type Link struct {
+	*nats.Conn
+	checking sync.RWMutex
+}
+
+// Denied is a permissions violation.
+type Denied struct {
+	Subject string
+	Publish bool
+}
+
+func (d *Denied) Error() string {
+	if d.Publish {
+		return fmt.Sprintf("NATS permissions deny publishing to %q", d.Subject)
+	}
+	return fmt.Sprintf("NATS permissions deny subscribing to %q", d.Subject)
+}
+
+var violation = regexp.MustCompile(`(Publish|Subscription) to ("(?:[^"\\]|\\.)*")`)
+
+// DeniedSince returns the latest violation if it is newer than *mark, which it advances.
+func (l *Link) DeniedSince(mark *error) *Denied {
+	err := l.LastError()
+	if !errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, *mark) {
+		return nil
+	}
+	*mark = err
+	m := violation.FindStringSubmatch(err.Error())
+	if m == nil {
+		return nil
+	}
+	subject, _ := strconv.Unquote(m[2])
+	return &Denied{Subject: subject, Publish: m[1] == "Publish"}
+}
+
+// Sync returns once the server has handled all that was sent before.
+func (l *Link) Sync(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, flushLimit)
+	defer cancel()
+	if err := l.FlushWithContext(ctx); err != nil {
+		return fmt.Errorf("waiting for the NATS server: %w", err)
+	}
+	return nil
+}
+
+// Check runs try and returns a *Denied if the server refuses one of subjects.
+// A connection keeps only its last error, so when another violation could have
+// hidden ours, try runs again with no other check beside it.
+func (l *Link) Check(ctx context.Context, try func() error, subjects ...string) error {
+	unsure, err := l.check(ctx, l.checking.RLocker(), try, subjects)
+	if unsure {
+		return l.CheckOnce(ctx, try, subjects...)
+	}
+	return err
+}
+
+// CheckOnce is Check for what must not happen twice.
+func (l *Link) CheckOnce(ctx context.Context, try func() error, subjects ...string) error {
+	_, err := l.check(ctx, &l.checking, try, subjects)
+	return err
+}
+
+func (l *Link) check(ctx context.Context, lock sync.Locker, try func() error, subjects []string) (unsure bool, err error) {
+	lock.Lock()
+	defer lock.Unlock()
+	mark := l.LastError()
+	if err := try(); err != nil {
+		return false, err
+	}
+	if err := l.Sync(ctx); err != nil {
+		return false, err
+	}
+	denied := l.DeniedSince(&mark)
+	if denied != nil && slices.Contains(subjects, denied.Subject) {
+		return false, denied
+	}
+	return denied != nil, nil
+}
+
+// IsDenied reports whether err is a permissions violation.
+func IsDenied(err error) bool {
+	_, denied := errors.AsType[*Denied](err)
+	return denied
+}
+
+// Want describes a subscription, with either a Handler or a Chan.
+type Want struct {
+	Subject, Queue string
+	Handler        nats.MsgHandler
+	Chan           chan *nats.Msg
+}
+
+// Subs is a set of subscriptions.
+type Subs []*nats.Subscription
+
+// Listen makes all of the subscriptions, confirmed by the server, or none.
+func (l *Link) Listen(ctx context.Context, wants ...Want) (subs Subs, err error) {
+	subjects := make([]string, len(wants))
+	for i, w := range wants {
+		subjects[i] = w.Subject
+	}
+	err = l.Check(ctx, func() error {
+		l.Drain(ctx, subs) // an earlier try may have received messages
+		subs = nil
+		for _, w := range wants {
+			sub, err := l.subscribe(w)
+			if err != nil {
+				return fmt.Errorf("subscribing to %q: %w", w.Subject, err)
+			}
+			subs = append(subs, sub)
+		}
+		return nil
+	}, subjects...)
+	if err != nil {
+		subs.Close()
+		return nil, err
+	}
+	return subs, nil
+}
+
+func (l *Link) subscribe(w Want) (*nats.Subscription, error) {
+	if w.Chan != nil {
+		return l.ChanQueueSubscribe(w.Subject, w.Queue, w.Chan)
+	}
+	return l.QueueSubscribe(w.Subject, w.Queue, w.Handler)
+}
+
+// Close ends the subscriptions and drops what they have not delivered.
+func (s Subs) Close() {
+	for _, sub := range s {
+		_ = sub.Unsubscribe() // fails only if it has ended already
+	}
+}
+
+// Drain ends the subscriptions once they have delivered all that the server
+// sent them. It returns how many messages were left when ctx ended.
+func (l *Link) Drain(ctx context.Context, subs Subs) (left int) {
+	defer subs.Close()
+	pending := func(sub *nats.Subscription) int {
+		n, _, _ := sub.Pending()
+		return max(n, 0)
+	}
+	if l.IsConnected() {
+		for _, sub := range subs {
+			_ = sub.Drain() // fails only if it has ended already
+		}
+	}
+	for _, sub := range subs {
+		if !Await(ctx, func() bool { return !sub.IsValid() || !l.IsConnected() && pending(sub) == 0 }) {
+			left += pending(sub)
+		}
+	}
+	return left
+}
+
+// Settle waits for subscriptions to spread, if the server is part of a cluster.
+func (l *Link) Settle(ctx context.Context) {
+	if l.ConnectedClusterName() == "" {
+		return
+	}
+	select {
+	case <-time.After(settleTime):
+	case <-ctx.Done():
+	}
+}
+
+// Await polls done until it holds or ctx ends. It serves rare waits, such as
+// a stop, which the paths that they watch should not pay to signal.
+func Await(ctx context.Context, done func() bool) bool {
+	for pause := 50 * time.Microsecond; !done(); pause = min(2*pause, 5*time.Millisecond) {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return done()
+		}
+	}
+	return true
+}

@@ -1,0 +1,57 @@
+// Package wire holds what hosts say to each other on NATS: subjects, headers
+// and the frames that let several calls share a message.
+package wire
+
+import (
+	"strings"
+
+	"github.com/patchbay-go/patchbay/internal/pattern"
+)
+
+// Headers of calls on the topic subject.
+const (
+	HeaderTimeout = "Patchbay-Timeout"
+	HeaderDepth   = "Patchbay-Depth"
+	HeaderMeta    = "Patchbay-Meta"
+	HeaderKind    = "Patchbay-Kind"
+	HeaderHost    = "Patchbay-Host"
+	HeaderError   = "Patchbay-Error"
+)
+
+// Verbs of the subjects _PB.<verb>.<addressee>.<topic>. The topic comes last,
+// so that one NATS permission guards all the ways to it.
+const (
+	Call   = "call"
+	Cancel = "cancel"
+	Tell   = "tell"
+	Ask    = "ask"
+	Who    = "who"
+)
+
+// All addresses every host of a topic.
+const All = "all"
+
+// Wild starts the subjects on which the hosts of wildcard topics announce themselves.
+const Wild = pattern.Reserved + "wild"
+
+// Subject joins a verb, an addressee and a topic.
+func Subject(verb, addressee, topic string) string {
+	return pattern.Reserved + verb + "." + addressee + "." + topic
+}
+
+// Split takes a Subject apart.
+func Split(subject string) (verb, topic string) {
+	verb, rest, _ := strings.Cut(strings.TrimPrefix(subject, pattern.Reserved), ".")
+	_, topic, _ = strings.Cut(rest, ".")
+	return verb, topic
+}
+
+// IsName reports whether s can name a service or a host.
+func IsName(s string) bool {
+	return s != "" && len(s) <= 128 && !strings.ContainsFunc(s, NotInName)
+}
+
+// NotInName reports whether a name cannot hold r.
+func NotInName(r rune) bool {
+	return r != '-' && r != '_' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
+}

@@ -1,0 +1,64 @@
+package patchbaytest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+// Cluster is three servers with routes to each other.
+type Cluster []*Server
+
+// NewCluster starts a cluster, and waits for its routes and JetStream's leader.
+// The options apply to each server.
+func NewCluster(t testing.TB, options ...ServerOption) Cluster {
+	t.Helper()
+	ports := []int{freePort(t), freePort(t), freePort(t)}
+	var routes []string
+	for _, port := range ports {
+		routes = append(routes, fmt.Sprintf("nats://127.0.0.1:%d", port))
+	}
+	var c Cluster
+	for i, port := range ports {
+		member := Options(func(o *server.Options) {
+			o.Cluster.Name, o.Cluster.Host, o.Cluster.Port = fmt.Sprint("c", ports[0]), "127.0.0.1", port
+			o.ServerName, o.Routes = fmt.Sprintf("%s-%d", o.Cluster.Name, i), server.RoutesFromStr(strings.Join(routes, ","))
+		})
+		c = append(c, NewServer(t, append([]ServerOption{member}, options...)...))
+	}
+	c.Wait(t)
+	return c
+}
+
+// Wait returns once the running servers have all their routes and, with JetStream, a leader.
+func (c Cluster) Wait(t testing.TB) {
+	t.Helper()
+	up := slices.DeleteFunc(slices.Clone(c), func(s *Server) bool { return !s.Running() })
+	// Each pair has a pool of routes, and one more for the system account.
+	routes := (len(up) - 1) * (server.DEFAULT_ROUTE_POOL_SIZE + 1)
+	waitFor(t, "the cluster's routes", func() bool {
+		return !slices.ContainsFunc(up, func(s *Server) bool { return s.NumRoutes() < routes })
+	})
+	waitFor(t, "JetStream's leader", func() bool {
+		return slices.ContainsFunc(up, func(s *Server) bool {
+			return !s.opts.JetStream || s.JetStreamIsLeader() && len(s.JetStreamClusterPeers()) >= len(up)
+		})
+	})
+}
+
+// URL returns the servers' addresses, separated by commas.
+func (c Cluster) URL() string {
+	var urls []string
+	for _, s := range c {
+		urls = append(urls, s.URL())
+	}
+	return strings.Join(urls, ",")
+}
+
+// NoJetStream turns JetStream off, which makes a cluster start sooner.
+func NoJetStream() ServerOption {
+	return Options(func(o *server.Options) { o.JetStream = false })
+}

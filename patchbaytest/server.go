@@ -1,0 +1,113 @@
+package patchbaytest
+
+import (
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// Server is a running NATS server with JetStream.
+type Server struct {
+	*server.Server
+	t       testing.TB
+	options []ServerOption
+	opts    *server.Options
+	store   string
+}
+
+// ServerOption changes a server before it starts.
+type ServerOption func(testing.TB, *server.Options)
+
+// Config applies text in the format of nats-server's config file.
+func Config(text string) ServerOption {
+	return func(t testing.TB, opts *server.Options) {
+		t.Helper()
+		file := filepath.Join(t.TempDir(), "nats.conf")
+		must(t, "writing the server's config", os.WriteFile(file, []byte(text), 0o600))
+		must(t, "reading the server's config", opts.ProcessConfigFile(file))
+	}
+}
+
+// Options lets change set any of the server's options.
+func Options(change func(*server.Options)) ServerOption {
+	return func(_ testing.TB, opts *server.Options) { change(opts) }
+}
+
+// NewServer starts a server on a free port.
+func NewServer(t testing.TB, options ...ServerOption) *Server {
+	t.Helper()
+	s := &Server{t: t, options: options, store: t.TempDir()}
+	t.Cleanup(s.Stop)
+	s.Restart()
+	return s
+}
+
+// Stop shuts the server down and waits for it.
+func (s *Server) Stop() {
+	if s.Server != nil {
+		s.Shutdown()
+		s.WaitForShutdown()
+	}
+}
+
+// Restart stops the server if it runs, and starts it on the same ports and store.
+func (s *Server) Restart() {
+	s.t.Helper()
+	s.Stop()
+	opts := &server.Options{Host: "127.0.0.1", Port: -1, NoSigs: true, NoLog: true, JetStream: true, StoreDir: s.store}
+	for _, option := range s.options {
+		option(s.t, opts)
+	}
+	if was := s.opts; was != nil {
+		opts.Port, opts.Cluster.Port = was.Port, was.Cluster.Port
+		opts.LeafNode.Port, opts.Websocket.Port = was.LeafNode.Port, was.Websocket.Port
+	}
+	var err error
+	s.Server, err = server.NewServer(opts)
+	must(s.t, "creating the server", err)
+	s.opts = opts
+	s.Start()
+	if !s.ReadyForConnections(patience) {
+		must(s.t, "starting the server", errors.New("it is not ready"))
+	}
+}
+
+// URL returns the address for clients.
+func (s *Server) URL() string { return s.ClientURL() }
+
+// Connect opens a connection that reconnects quickly and for ever.
+func (s *Server) Connect(t testing.TB, options ...nats.Option) *nats.Conn {
+	t.Helper()
+	defaults := []nats.Option{
+		nats.MaxReconnects(-1), nats.ReconnectWait(20 * time.Millisecond), nats.ReconnectJitter(0, 0), nats.Timeout(patience),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+	}
+	nc, err := nats.Connect(s.URL(), append(defaults, options...)...)
+	must(t, "connecting", err)
+	t.Cleanup(nc.Close)
+	return nc
+}
+
+// Host returns a started host of the named service, with a connection of its own.
+func (s *Server) Host(t testing.TB, name string, setup ...Setup) *core.Host {
+	t.Helper()
+	return Start(t, core.Config{Name: name, Conn: s.Connect(t)}, setup...)
+}
+
+// freePort finds a port for a server whose address others need before it starts.
+func freePort(t testing.TB) int {
+	t.Helper()
+	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, "finding a free port", err)
+	defer func() { _ = l.Close() }()
+	addr, _ := l.Addr().(*net.TCPAddr)
+	return addr.Port
+}
