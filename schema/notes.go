@@ -1,0 +1,86 @@
+package schema
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// Keys of the notes that hold a route's schemas, as JSON.
+const (
+	NoteIn  = "patchbay.schema.in"
+	NoteOut = "patchbay.schema.out"
+)
+
+// MaxNote is the size of the largest derived schema that Publish shares, in
+// bytes. All of a host's notes must fit in one NATS message.
+const MaxNote = 32 << 10
+
+// Of returns the schemas of a route's messages and of its results: those in its
+// notes, else those of its Go types. Either is nil if the route has neither.
+//
+// For another process's route, pass its endpoint's metadata as Notes.
+func Of(route core.RouteInfo) (in, out Schema, err error) {
+	if in, err = of(route.Notes[NoteIn], route.In); err == nil {
+		out, err = of(route.Notes[NoteOut], route.Out)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("route %s: %w", route.Pattern, err)
+	}
+	return in, out, nil
+}
+
+func of(note string, t reflect.Type) (Schema, error) {
+	switch {
+	case note != "":
+		return Parse([]byte(note))
+	case t != nil:
+		return For(t)
+	}
+	return nil, nil
+}
+
+// publishing marks a host on which Publish has run.
+type publishing struct{}
+
+// Publish adds the schemas of the host's typed routes to their notes, where
+// other processes find them through discovery. It must come before Start.
+// Calling it again does nothing, so each plugin that needs it can.
+func Publish(h *core.Host) error {
+	if _, done := core.Decoration[publishing](h); done {
+		return nil
+	}
+	if err := core.Decorate(h, publishing{}); err != nil {
+		return err
+	}
+	return h.OnRoute(func(route *core.Route) (notes []core.RouteOption, _ error) {
+		info := route.Info()
+		for key, t := range map[string]reflect.Type{NoteIn: info.In, NoteOut: info.Out} {
+			if t == nil || info.Local || info.Notes[key] != "" {
+				continue
+			}
+			text, err := noteFor(t)
+			if err != nil {
+				// The route works without it.
+				h.Logger().Warn("schema not published", "pattern", info.Pattern, "error", err)
+				continue
+			}
+			notes = append(notes, core.Note(key, text))
+		}
+		return notes, nil
+	})
+}
+
+func noteFor(t reflect.Type) (string, error) {
+	s, err := For(t)
+	if err != nil {
+		return "", err
+	}
+	text, err := json.Marshal(s)
+	if len(text) > MaxNote {
+		return "", fmt.Errorf("the schema of %s has %d bytes, and the limit is %d", t, len(text), MaxNote)
+	}
+	return string(text), err
+}
