@@ -81,6 +81,11 @@ func (c Config) Validate() error {
 	return errors.Join(append(errs, checkServers(c.URL), proxyErr)...)
 }
 
+// HasCredentials reports whether any are set, other than a client certificate or inside the URL.
+func (c Config) HasCredentials() bool {
+	return c.User != "" || c.Token != "" || c.NKey != "" || c.Creds != "" || c.JWT != "" || c.Seed != ""
+}
+
 // isPrefix reports whether s is empty or can begin a literal subject.
 func isPrefix(s string) bool {
 	return s == "" || !strings.ContainsAny(s, "*> \t\r\n") && !strings.Contains("."+s+".", "..")

@@ -39,6 +39,9 @@ func Open(ctx context.Context, req Request, sources ...Source) (*Connection, err
 		req.Logger.Info("no NATS server is configured: calls stay in this process")
 		return &Connection{}, nil
 	}
+	if supply.Err != nil {
+		return nil, supply.explain(supply.Err)
+	}
 	if supply.Start != nil {
 		if err := supply.Start(ctx); err != nil {
 			return nil, supply.explain(err)

@@ -52,6 +52,8 @@ type Supply struct {
 	Options []nats.Option
 	// Description names the origin in logs and errors, as in `context "prod"`.
 	Description string
+	// Err says why the offer cannot be used. It fails Open only if the offer is the best.
+	Err error
 	// Start runs if the offer is taken, before dialling.
 	Start func(context.Context) error
 	// Decorate runs for each host on the connection.

@@ -1,0 +1,96 @@
+// Package natscontext connects from the contexts that the nats CLI keeps, with
+// the CLI's environment variables and precedence. It never runs a program.
+package natscontext
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/patchbay-go/patchbay/connect"
+)
+
+// Context is a CLI context, with the environment laid over it.
+type Context struct {
+	// Name and File are empty if no context is in use.
+	Name, File  string
+	Description string
+	// Config is ready for connect.Dial. Without a URL it means nats://127.0.0.1:4222.
+	Config connect.Config
+	// JetStreamEventPrefix is where JetStream's advisories are imported, for
+	// code that subscribes to them.
+	JetStreamEventPrefix string
+}
+
+// Load reads the context with the given name, or the given .json file. For ""
+// it reads NATS_CONTEXT's, else the selected one; if there is neither, only
+// the environment applies.
+func Load(name string) (*Context, error) {
+	if name = cmp.Or(name, os.Getenv("NATS_CONTEXT")); name == "" {
+		var err error
+		if name, err = Selected(); err != nil {
+			return nil, err
+		}
+	}
+	return load(name, connect.Config{})
+}
+
+// Connect opens a connection from the context that Load would read.
+func Connect(ctx context.Context, name string) (*connect.Connection, error) {
+	return connect.Open(ctx, connect.Request{Context: name, Client: true}, Config{})
+}
+
+// load reads no file for the name "".
+func load(name string, given connect.Config) (*Context, error) {
+	c := &Context{}
+	if name != "" {
+		var err error
+		if c, err = read(name); err != nil {
+			return nil, err
+		}
+	}
+	over, err := overrides(given)
+	if err != nil {
+		return nil, err
+	}
+	if err := expandPaths(&c.Config); err != nil {
+		return nil, c.blame(err)
+	}
+	c.Config = overlay(c.Config, over)
+	if err := resolve(&c.Config); err != nil {
+		return nil, c.blame(err)
+	}
+	if err := c.Config.Validate(); err != nil {
+		return nil, c.blame(err)
+	}
+	return c, nil
+}
+
+// read returns a context as its file has it.
+func read(name string) (*Context, error) {
+	file, err := locate(name)
+	if err != nil {
+		return nil, err
+	}
+	data, err := readFile(file)
+	if err != nil {
+		return nil, fmt.Errorf("reading the context: %w", err)
+	}
+	origin := &Context{Name: strings.TrimSuffix(filepath.Base(file), extension), File: file}
+	c, err := parse(data)
+	if err != nil {
+		return nil, origin.blame(err)
+	}
+	c.Name, c.File = origin.Name, origin.File
+	return c, nil
+}
+
+func (c *Context) blame(err error) error {
+	if c.File == "" {
+		return fmt.Errorf("NATS settings and NATS_ variables: %w", err)
+	}
+	return fmt.Errorf("context %q (%s): %w", c.Name, c.File, err)
+}
