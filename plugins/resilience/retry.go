@@ -1,0 +1,139 @@
+package resilience
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// budget keeps retries to a share of the calls. The zero value is full.
+type budget struct {
+	mu    sync.Mutex
+	spent float64
+}
+
+func (b *budget) earn(retries float64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.spent = max(b.spent-retries, 0)
+}
+
+func (b *budget) spend(reserve int) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.spent+1 > float64(reserve) {
+		return false
+	}
+	b.spent++
+	return true
+}
+
+// retry makes one call, in as many tries as the policy, the budget and the deadline allow.
+func (p *policy) retry(ctx context.Context, req *core.Request, next core.Handler, b *budget) (any, error) {
+	_, marked := core.Attached[idempotent](req)
+	// A stream that has run may have delivered chunks, which cannot be taken back.
+	repeatable := req.Kind == core.KindAct && (marked || p.Idempotent)
+	attempts := p.Retry.Attempts
+	if req.Kind == core.KindGather || req.Kind == core.KindDurable {
+		attempts = 1 // the one asks a certain instance, the other has retries of its own
+	}
+	b.earn(p.Retry.Budget)
+
+	var failure error
+	mayHaveRun := false
+	ceiling := min(p.Retry.Backoff, p.Retry.MaxBackoff)
+	for try := 1; ; try++ {
+		done, err := p.permit(ctx, req)
+		if err != nil {
+			if failure == nil {
+				return nil, err
+			}
+			break // the earlier failure says more
+		}
+		var limit time.Duration
+		if repeatable && try < attempts {
+			limit = p.Retry.AttemptTimeout
+		}
+		result, err := attempt(ctx, req, next, limit, done)
+		if err == nil {
+			return result, nil
+		}
+		e := core.AsError(err)
+		failure, mayHaveRun = err, mayHaveRun || !e.NotRun
+		pause := rand.N(ceiling + 1)
+		if try >= attempts || !worthRetrying(e, repeatable) || ctx.Err() != nil || pause >= time.Until(req.Deadline()) {
+			break
+		}
+		if !b.spend(p.Retry.Reserve) {
+			p.overBudget.Add(1)
+			break
+		}
+		if err := sleep(ctx, pause); err != nil {
+			failure = err
+			break
+		}
+		p.retries.Add(1)
+		ceiling = min(ceiling, p.Retry.MaxBackoff/2)*2
+	}
+	if mayHaveRun && core.NotRun(failure) {
+		e := core.AsError(failure)
+		e.NotRun = false
+		return nil, e
+	}
+	return nil, failure
+}
+
+// worthRetrying reports whether another try is both safe and able to end differently.
+func worthRetrying(e *core.Error, repeatable bool) bool {
+	switch {
+	case e.Code == http.StatusTooManyRequests, e.Code == http.StatusServiceUnavailable, e.Code == http.StatusGatewayTimeout:
+		return (e.NotRun || repeatable) && !nested(e)
+	case e.Code >= http.StatusInternalServerError:
+		return repeatable && !nested(e) && e.Name != core.ErrLoop.Name
+	}
+	return false
+}
+
+// nested reports whether the failure began further down, where its own caller could retry it.
+func nested(e *core.Error) bool { return len(e.Hops) > 1 || e.Name == core.ErrDownstream.Name }
+
+var errAttemptTimeout = errors.New("attempt timeout")
+
+// attempt makes one try, of at most limit unless that is 0, and tells done how it went.
+func attempt(ctx context.Context, req *core.Request, next core.Handler, limit time.Duration, done func(error)) (result any, err error) {
+	err = core.ErrInternal // stays if next panics
+	defer func() { done(err) }()
+	if limit == 0 {
+		return next(ctx, req)
+	}
+	// Cancelled rather than timed out: only a cancellation stops the handler before the call's deadline.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer time.AfterFunc(limit, func() { cancel(errAttemptTimeout) }).Stop()
+	result, err = next(ctx, req)
+	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errAttemptTimeout) {
+		err = core.AsError(context.DeadlineExceeded).Withf("no reply within attempt_timeout, %s", limit)
+	}
+	return result, err
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return notSent(ctx)
+	}
+}
+
+// notSent is the error of a try whose context ended while it waited.
+func notSent(ctx context.Context) error {
+	e := core.AsError(ctx.Err())
+	e.NotRun = true
+	return e
+}
