@@ -1,0 +1,117 @@
+package requestmany
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"io"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+var (
+	streamCommand = actCommand("--stream", "Follow a streamed reply: values as lines of JSON, bytes as they are.", followStream)
+	gatherCommand = actCommand("--gather", "Ask every instance that has a matching action.", printAnswers)
+)
+
+// maxInput is the largest max_payload that a server takes.
+const maxInput = 64 << 20
+
+func actCommand(mode, summary string, run func(context.Context, core.Console, call) error) core.Command {
+	return core.Command{Name: "act " + mode, Args: "PATTERN [JSON|-]", Summary: summary,
+		Setup: func(*flag.FlagSet) func(context.Context, core.Console) error {
+			return func(ctx context.Context, console core.Console) error {
+				in, err := payloadIn(console)
+				if err != nil {
+					return err
+				}
+				var cfg Config
+				if given, ok := console.Config().(*Config); ok && given != nil {
+					cfg = *given
+				}
+				var m *Many
+				if _, err := console.Client(ctx, func(host *core.Host) (err error) {
+					m, err = New(host, cfg)
+					return err
+				}); err != nil {
+					return err
+				}
+				return run(ctx, console, m.call(console.Args()[0], in, nil))
+			}
+		},
+	}
+}
+
+func payloadIn(console core.Console) (any, error) {
+	var data []byte
+	if args := console.Args(); len(args) > 1 && args[1] != "-" {
+		data = []byte(args[1])
+	} else if len(args) > 1 {
+		var err error
+		if data, err = io.ReadAll(io.LimitReader(console.In(), maxInput+1)); err != nil {
+			return nil, fmt.Errorf("reading the payload: %w", err)
+		}
+	}
+	if len(data) > maxInput {
+		return nil, core.ErrTooLarge.Withf("the payload is above %s", core.Size(maxInput))
+	}
+	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF"))); len(data) == 0 {
+		return nil, nil
+	}
+	return core.Raw(data), nil
+}
+
+func followStream(ctx context.Context, console core.Console, c call) error {
+	// A person ends the command, and may hold it up in a pager.
+	c.many.cfg.Pause = Forever
+	if !console.JSON() {
+		r := newReader(ctx, c)
+		defer r.Close()
+		_, err := io.Copy(console.Out(), r)
+		return err
+	}
+	for value, err := range c.many.Stream(ctx, c.pattern, c.in) {
+		if err == nil {
+			_, err = console.Out().Write(append(value, '\n'))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func printAnswers(ctx context.Context, console core.Console, c call) error {
+	type entry struct {
+		core.Instance
+		Result json.RawMessage `json:"result,omitempty"`
+		Error  *core.Error     `json:"error,omitempty"`
+	}
+	var entries []entry
+	var rows [][]string
+	var last error
+	failed := 0
+	for answer, err := range c.many.Gather(ctx, c.pattern, c.in) {
+		if answer.Instance.ID == "" {
+			last = err
+			continue
+		}
+		e, text := entry{Instance: answer.Instance, Result: answer.Value}, string(answer.Value)
+		if err != nil {
+			e.Error, text = core.AsError(err), fmt.Sprintf("error: %q", err)
+			failed++
+		}
+		entries, rows = append(entries, e), append(rows, []string{e.Service, e.ID, text})
+	}
+	if len(entries) > 0 {
+		if err := console.Print(entries, []string{"SERVICE", "INSTANCE", "RESULT"}, rows); err != nil {
+			return err
+		}
+	}
+	if last == nil && failed > 0 {
+		return fmt.Errorf("%d of %d instances failed", failed, len(entries))
+	}
+	return last
+}
