@@ -4,11 +4,13 @@ import (
 	"encoding"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/invopop/jsonschema"
@@ -39,14 +41,14 @@ func For(t reflect.Type) (s Schema, err error) {
 	}()
 	d := deriver{open: map[reflect.Type]bool{}, names: map[reflect.Type]string{}, definitions: map[string]*jsonschema.Schema{}}
 	root := d.reflect(t, nil)
+	if name, ok := strings.CutPrefix(root.Ref, definitionsAt); ok && d.definitions[name] != nil {
+		root = new(*d.definitions[name]) // draft-07 ignores whatever stands beside a reference
+	}
+	d.markNullable(root, t)
 	for _, s := range d.nullable {
 		allowNull(s)
 	}
 	if len(d.definitions) > 0 {
-		if root.Ref != "" {
-			// Draft-07 ignores whatever stands beside a reference.
-			root = new(*d.definitions[root.Ref[len(definitionsAt):]])
-		}
 		root.Extras = withExtra(root.Extras, "definitions", d.definitions)
 	}
 	text, err := json.Marshal(root)
@@ -214,8 +216,6 @@ func allowNull(s *jsonschema.Schema) {
 // withExtra copies, since a type's JSONSchema method may share its map.
 func withExtra(extras map[string]any, key string, value any) map[string]any {
 	with := map[string]any{key: value}
-	for k, v := range extras {
-		with[k] = v
-	}
+	maps.Copy(with, extras)
 	return with
 }

@@ -1,0 +1,129 @@
+package validate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/patchbay-go/patchbay/codec"
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/schema"
+)
+
+type (
+	requestSchema string
+	replySchema   string
+	skipped       struct{}
+)
+
+// Request gives a route the JSON Schema of its messages, in place of its Go
+// type's. Like Reply, it has an effect only on a host with the plugin.
+func Request(jsonSchema string) core.Option { return core.Attach(requestSchema(jsonSchema)) }
+
+// Reply gives a route the JSON Schema of its replies, which are then checked
+// whatever Config.Replies says.
+func Reply(jsonSchema string) core.Option { return core.Attach(replySchema(jsonSchema)) }
+
+// Skip derives no schema from a route's Go types.
+func Skip() core.Option { return core.Attach(skipped{}) }
+
+// checkers are a route's schemas. Either may be nil.
+type checkers struct{ request, reply *checker }
+
+func (v *Validator) guard(route *core.Route) (opts []core.RouteOption, err error) {
+	info := route.Info()
+	given := v.files[info.Pattern]
+	if text, ok := core.Attached[requestSchema](route); ok && given.request == nil {
+		if given.request, err = compileText([]byte(text)); err != nil {
+			return nil, fmt.Errorf("request schema: %w", err)
+		}
+	}
+	if text, ok := core.Attached[replySchema](route); ok && given.reply == nil {
+		if given.reply, err = compileText([]byte(text)); err != nil {
+			return nil, fmt.Errorf("reply schema: %w", err)
+		}
+	}
+	// Descriptions of the route should show what is enforced.
+	for key, c := range map[string]*checker{schema.NoteIn: given.request, schema.NoteOut: given.reply} {
+		if c != nil {
+			opts = append(opts, core.Note(key, c.text))
+		}
+	}
+
+	// A stream's chunks do not pass through middleware.
+	streamed := info.Notes["patchbay.stream"] != ""
+	if streamed && given.reply != nil {
+		return nil, errors.New("the chunks of a streamed reply cannot be checked against a reply schema")
+	}
+	request, reply := given.request, given.reply
+	if _, skip := core.Attached[skipped](route); !skip && !v.cfg.GivenOnly {
+		if request == nil {
+			request, err = derive(info.In)
+		}
+		if err == nil && reply == nil && v.cfg.Replies && !streamed {
+			reply, err = derive(info.Out)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%w; give the route a schema, or validate.Skip", err)
+		}
+	}
+	if request != nil {
+		_, fields, err := core.ParsePattern(info.Pattern)
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, core.Use(checkRequests(request, request.undeclared(fields))))
+	}
+	if reply != nil && !info.Listener {
+		opts = append(opts, core.Use(v.checkReplies(reply)))
+	}
+	return opts, nil
+}
+
+// derive returns nil if there is nothing to check.
+func derive(t reflect.Type) (*checker, error) {
+	s, err := schema.For(t)
+	if err != nil || len(s) == 0 {
+		return nil, err
+	}
+	return compile(s)
+}
+
+func checkRequests(c *checker, ignored []string) core.Middleware {
+	return func(next core.Handler) core.Handler {
+		return func(ctx context.Context, req *core.Request) (any, error) {
+			body := req.Body
+			if len(body) == 0 {
+				body = []byte("{}")
+			}
+			if problems := c.check(body, ignored); len(problems) > 0 {
+				return nil, describe(core.ErrInvalid, "", problems)
+			}
+			return next(ctx, req)
+		}
+	}
+}
+
+func (v *Validator) checkReplies(c *checker) core.Middleware {
+	return func(next core.Handler) core.Handler {
+		return func(ctx context.Context, req *core.Request) (any, error) {
+			result, err := next(ctx, req)
+			if err != nil || req.Kind == core.KindEvent || req.Kind == core.KindDurable && result == nil {
+				return result, err
+			}
+			body, raw := result.(core.Raw)
+			if !raw {
+				if body, err = codec.Marshal(result); err != nil {
+					return result, nil // the host fails in the same way, and reports it
+				}
+			}
+			if problems := c.check(body, nil); len(problems) > 0 {
+				failure := describe(core.ErrInternal, "the reply does not fit its schema: ", problems)
+				v.host.Logger().Error("reply refused", "pattern", req.Pattern, "error", failure)
+				return nil, failure
+			}
+			return result, nil
+		}
+	}
+}
