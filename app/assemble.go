@@ -1,0 +1,80 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// assembly is a host with its plugins.
+type assembly struct {
+	host   *core.Host
+	values map[string]any
+	// starting is the plugin whose hooks are running.
+	starting string
+}
+
+// assemble builds the enabled plugins on host, and reports those that fail to source.
+func (p *program) assemble(host *core.Host) *assembly {
+	a := &assembly{host: host, values: map[string]any{}}
+	failed := func(id string) bool { _, ok := a.values[id]; return !ok }
+	for _, plugin := range p.enabled {
+		if p.source.Faulty(keyOf(plugin.ID)) || slices.ContainsFunc(plugin.Requires, failed) {
+			continue
+		}
+		p.source.Report(keyOf(plugin.ID), p.blame(plugin.ID, a.add(plugin, p.configs[plugin.ID])))
+	}
+	return a
+}
+
+func (a *assembly) add(plugin listed, config any) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("its constructor panicked: %v", cause)
+		}
+	}()
+	if err := a.mark(plugin.ID); err != nil {
+		return err
+	}
+	value, err := plugin.New(a.host, config)
+	if err != nil {
+		return err
+	}
+	a.values[plugin.ID] = value
+	return a.mark("")
+}
+
+// mark records whose hooks come next.
+func (a *assembly) mark(id string) error {
+	note := func(context.Context) error { a.starting = id; return nil }
+	return a.host.Hook(core.Hook{Name: "app", Start: note, Open: note})
+}
+
+// rehearse builds the plugins on a host that never starts, so that all that is
+// wrong with a configuration shows at once, before a server or a connection does.
+func (p *program) rehearse() error {
+	config := p.hostConfig()
+	config.Logger, config.Listen = slog.New(slog.DiscardHandler), listenUnbound
+	host, err := core.New(config)
+	if err != nil { // already reported
+		host, err = core.New(core.Config{Logger: config.Logger, Listen: listenUnbound})
+	}
+	if err != nil {
+		return err
+	}
+	p.assemble(host)
+	return p.source.Err()
+}
+
+// listenUnbound keeps a program that does not start off the ports of one that runs.
+func listenUnbound(string, string) (net.Listener, error) { return unbound{}, nil }
+
+type unbound struct{}
+
+func (unbound) Accept() (net.Conn, error) { return nil, net.ErrClosed }
+func (unbound) Close() error              { return nil }
+func (unbound) Addr() net.Addr            { return &net.TCPAddr{} }

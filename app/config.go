@@ -1,0 +1,98 @@
+package app
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/patchbay-go/patchbay/app/internal/settings"
+	"github.com/patchbay-go/patchbay/connect"
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// Config is a config file without its plugins. The zero value is the default.
+type Config struct {
+	Name        string `json:"name" reload:"restart" default:"the program's file name" doc:"The service's name, which its replicas share: letters, digits, - and _."`
+	Version     string `json:"version" default:"0.0.0" doc:"The service's semantic version, for discovery."`
+	Description string `json:"description" doc:"Shown in discovery."`
+
+	NATS connect.Config `json:"nats" reload:"restart" doc:"The connection."`
+
+	Timeout   time.Duration `json:"timeout" default:"10s" doc:"Deadline of a call whose context has none."`
+	Limits    core.Limits   `json:"limits" doc:"Bounds for each route that has none of its own."`
+	Heartbeat time.Duration `json:"heartbeat" default:"3s" doc:"Time between signs of life to a topic's other hosts, which give up after three."`
+	TopicOnly bool          `json:"topic_only" doc:"Send every call as a message of its own on its topic subject."`
+
+	StartTimeout time.Duration `json:"start_timeout" default:"30s" doc:"Time for run to start or reload. In Module, only to connect."`
+	StopTimeout  time.Duration `json:"stop_timeout" default:"25s" doc:"Time for run to drain, after which calls are abandoned."`
+
+	Log LogConfig `json:"log" doc:"The log, on standard error."`
+}
+
+// LogConfig describes the log.
+type LogConfig struct {
+	Level  string `json:"level" default:"info" doc:"debug, info, warn or error."`
+	Format string `json:"format" default:"text" reload:"restart" doc:"text or json."`
+}
+
+func (c Config) startTimeout() time.Duration { return cmp.Or(c.StartTimeout, 30*time.Second) }
+
+// The default ends before the 30 s after which Kubernetes kills a pod.
+func (c Config) stopTimeout() time.Duration { return cmp.Or(c.StopTimeout, 25*time.Second) }
+
+func (c Config) hostConfig() core.Config {
+	return core.Config{
+		Name: c.Name, Version: c.Version, Description: c.Description,
+		Timeout: c.Timeout, Limits: c.Limits, Heartbeat: c.Heartbeat, TopicOnly: c.TopicOnly,
+	}
+}
+
+// check reports each setting that cannot work.
+func (c Config) check(file *settings.File) {
+	// The rules are core's, so each setting is tried on a host of its own.
+	for _, trial := range []struct {
+		key    string
+		config core.Config
+	}{{"name", core.Config{Name: c.Name}}, {"version", core.Config{Version: c.Version}}, {"limits", core.Config{Limits: c.Limits}}} {
+		_, err := core.New(trial.config)
+		file.Report(trial.key, err)
+	}
+	file.Report("timeout", notNegative(c.Timeout))
+	file.Report("heartbeat", notNegative(c.Heartbeat))
+	file.Report("start_timeout", notNegative(c.StartTimeout))
+	file.Report("stop_timeout", notNegative(c.StopTimeout))
+	file.Report("log.level", oneOf("level", c.Log.Level, "debug", "info", "warn", "error"))
+	file.Report("log.format", oneOf("format", c.Log.Format, "text", "json"))
+	file.Report("nats", c.NATS.Validate())
+}
+
+func notNegative(d time.Duration) error {
+	if d < 0 {
+		return errors.New("cannot be negative")
+	}
+	return nil
+}
+
+func oneOf(noun, value string, valid ...string) error {
+	if value == "" || slices.Contains(valid, strings.ToLower(value)) {
+		return nil
+	}
+	return settings.Unknown(noun, value, valid)
+}
+
+func (c LogConfig) level() (level slog.Level) {
+	_ = level.UnmarshalText([]byte(cmp.Or(c.Level, "info"))) // checked on loading
+	return level
+}
+
+func (c LogConfig) logger(w io.Writer, level slog.Leveler) *slog.Logger {
+	opts := &slog.HandlerOptions{Level: level}
+	if strings.EqualFold(c.Format, "json") {
+		return slog.New(slog.NewJSONHandler(w, opts))
+	}
+	return slog.New(slog.NewTextHandler(w, opts))
+}

@@ -1,0 +1,50 @@
+package app
+
+import (
+	"cmp"
+	"os"
+
+	"github.com/patchbay-go/patchbay/connect"
+)
+
+// flags are the flags of every command.
+type flags struct {
+	config, server, context string
+	json                    bool
+}
+
+// override lays the environment, and then the flags, over c. It returns the NATS context to use.
+func (f flags) override(c *Config) (natsContext string) {
+	fromEnv(&c.Name, "PATCHBAY_NAME")
+	fromEnv(&c.Log.Level, "PATCHBAY_LOG_LEVEL")
+	fromEnv(&c.Log.Format, "PATCHBAY_LOG_FORMAT")
+
+	n := &c.NATS
+	natsContext = cmp.Or(f.context, os.Getenv("NATS_CONTEXT"))
+	if natsContext != "" && n.URL != "" {
+		*n = connect.Config{} // it describes another server, and its credentials are for that one
+	}
+	// A key in the environment replaces the file's, whatever their forms.
+	if cmp.Or(os.Getenv("NATS_CREDS"), os.Getenv("NATS_NKEY"), os.Getenv("NATS_JWT")) != "" {
+		n.Creds, n.NKey, n.JWT, n.Seed = "", "", "", ""
+	}
+	if f.context == "" {
+		fromEnv(&n.URL, "NATS_URL")
+	}
+	fromEnv(&n.User, "NATS_USER")
+	fromEnv(&n.Password, "NATS_PASSWORD")
+	fromEnv(&n.Token, "NATS_TOKEN")
+	fromEnv(&n.Creds, "NATS_CREDS")
+	fromEnv(&n.NKey, "NATS_NKEY")
+	fromEnv(&n.JWT, "NATS_JWT")
+	fromEnv(&n.Seed, "NATS_SEED")
+	fromEnv(&n.TLS.CA, "NATS_CA")
+	fromEnv(&n.TLS.Cert, "NATS_CERT")
+	fromEnv(&n.TLS.Key, "NATS_KEY")
+	n.URL = cmp.Or(f.server, n.URL)
+	return natsContext
+}
+
+func fromEnv[T ~string](setting *T, variable string) {
+	*setting = cmp.Or(T(os.Getenv(variable)), *setting)
+}

@@ -1,0 +1,157 @@
+// Package lifecycle fits a host into fx's lifecycle: it serves after every
+// component has started, drains before any stops, and a start that fails or
+// runs out of time is undone.
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/fx"
+)
+
+// grace bounds a clean-up step whose context has already ended.
+const grace = 5 * time.Second
+
+// Fresh returns ctx or, if that has ended, a context with time to clean up.
+func Fresh(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx.Err() == nil {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(context.WithoutCancel(ctx), grace)
+}
+
+// Ordered stands in for an application's fx.Lifecycle. Hooks keep their place
+// in fx's list, and whichever turns out to be the last also runs Last.
+type Ordered struct {
+	// Last starts after every hook, and stops before any.
+	Last fx.Hook
+	// Undone gets the result of clean-up that no caller waits for.
+	Undone func(error)
+
+	inner fx.Lifecycle
+	count int
+	begun atomic.Bool
+
+	mu       sync.Mutex
+	started  []*step
+	unwound  bool
+	unwatch  func() bool
+	stopping sync.Mutex
+}
+
+// step is something that has started.
+type step struct {
+	once sync.Once
+	stop func(context.Context) error
+}
+
+func (s *step) run(ctx context.Context) (err error) {
+	if s != nil && s.stop != nil {
+		s.once.Do(func() { err = s.stop(ctx) })
+	}
+	return err
+}
+
+// Wrap makes o stand in for inner.
+func (o *Ordered) Wrap(inner fx.Lifecycle) fx.Lifecycle {
+	o.inner = inner
+	return o
+}
+
+// Defer records what a constructor has opened, for a start that never reaches its hook.
+func (o *Ordered) Defer(stop func(context.Context) error) {
+	o.started = append(o.started, &step{stop: stop})
+}
+
+// Discard undoes an application that could not be built. After a start it does nothing.
+func (o *Ordered) Discard() {
+	if !o.begun.Load() {
+		o.Undone(o.Unwind(context.Background()))
+	}
+}
+
+// Append implements fx.Lifecycle.
+func (o *Ordered) Append(hook fx.Hook) {
+	o.count++
+	position := o.count
+	var own, last *step
+	// StartStopHook keeps the functions' names for fx's log.
+	wrapped := fx.StartStopHook(hook.OnStart, hook.OnStop)
+	wrapped.OnStart = func(ctx context.Context) (err error) {
+		if !o.begun.Swap(true) {
+			// When ctx ends, fx runs no stop hook.
+			o.unwatch = context.AfterFunc(ctx, func() { o.Undone(o.Unwind(ctx)) })
+		}
+		if own, err = o.start(ctx, hook); err == nil && position == o.count {
+			if last, err = o.start(ctx, o.Last); err == nil && !o.unwatch() {
+				err = ctx.Err()
+			}
+		}
+		if err != nil {
+			o.unwatch()
+			return errors.Join(err, o.Unwind(ctx))
+		}
+		return nil
+	}
+	wrapped.OnStop = func(ctx context.Context) error {
+		err := last.run(ctx)
+		ctx, cancel := Fresh(ctx)
+		defer cancel()
+		return errors.Join(err, own.run(ctx))
+	}
+	o.inner.Append(wrapped)
+}
+
+func (o *Ordered) start(ctx context.Context, hook fx.Hook) (*step, error) {
+	if hook.OnStart != nil {
+		if err := hook.OnStart(ctx); err != nil {
+			return nil, err
+		}
+	}
+	s := &step{stop: hook.OnStop}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.started = append(o.started, s)
+	if o.unwound {
+		return nil, errors.Join(errors.New("the application has stopped"), ctx.Err())
+	}
+	return s, nil
+}
+
+// Unwind stops whatever has started and not yet stopped, in reverse order,
+// even if ctx has ended. It waits a short time more for a step that ignores its context.
+func (o *Ordered) Unwind(ctx context.Context) error {
+	o.stopping.Lock()
+	defer o.stopping.Unlock()
+	o.mu.Lock()
+	steps := o.started
+	o.started, o.unwound = nil, true
+	o.mu.Unlock()
+	var errs []error
+	for i := len(steps) - 1; i >= 0; i-- {
+		errs = append(errs, steps[i].runBounded(ctx))
+	}
+	return errors.Join(errs...)
+}
+
+func (s *step) runBounded(ctx context.Context) error {
+	ctx, cancel := Fresh(ctx)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() { done <- s.run(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(time.Second):
+		return errors.New("a stop hook ignores its context and still runs")
+	}
+}

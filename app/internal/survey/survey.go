@@ -1,0 +1,194 @@
+// Package survey lists the routes of a running system, from NATS micro's
+// discovery and the routing table.
+package survey
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/internal/pattern"
+)
+
+// Route is one service's route, with the counts of its replicas added up.
+type Route struct {
+	Topic   string `json:"topic"`
+	Pattern string `json:"pattern"`
+	// Kind is action, listener, broadcast, or micro for a service that is not a host.
+	Kind    string `json:"kind"`
+	Service string `json:"service"`
+	// State is live or reserved.
+	State    string        `json:"state"`
+	Replicas int           `json:"replicas"`
+	Calls    int           `json:"calls"`
+	Errors   int           `json:"errors"`
+	Busy     time.Duration `json:"busyNanoseconds"`
+}
+
+// Result is what a survey found.
+type Result struct {
+	Routes []Route
+	// Warnings say why it may be incomplete.
+	Warnings []string
+}
+
+type key struct{ pattern, kind, service string }
+
+type survey struct {
+	host     *core.Host
+	routes   map[key]*Route
+	replicas map[key]map[string]bool
+	warnings []string
+}
+
+const (
+	action         = "action"
+	parallelTopics = 32
+)
+
+// Routes lists the routes whose topic overlaps topic, or all for "". Discovery
+// has no end marker, so it ends after quiet has passed with no answer.
+func Routes(ctx context.Context, host *core.Host, topic string, quiet time.Duration) (Result, error) {
+	s := &survey{host: host, routes: map[key]*Route{}, replicas: map[key]map[string]bool{}}
+	topics := map[string]bool{}
+	if topic != "" {
+		if _, err := pattern.CheckTopic(topic); err != nil {
+			return Result{}, core.ErrInvalid.Withf("%w", err)
+		}
+		topics[topic] = true
+	}
+	if err := s.discover(ctx, quiet); err != nil {
+		return Result{}, err
+	}
+	wanted := func(r *Route) bool { _, meet := pattern.Meet(topic, r.Topic); return topic == "" || meet }
+	for _, r := range s.routes {
+		if r.Kind == action && wanted(r) {
+			topics[r.Topic] = true
+		}
+	}
+	s.readTables(ctx, slices.Sorted(maps.Keys(topics)))
+	result := Result{Routes: []Route{}, Warnings: s.warnings}
+	for k, r := range s.routes {
+		if r.Replicas, r.State = len(s.replicas[k]), "live"; r.Replicas == 0 {
+			r.State = "reserved"
+		}
+		if wanted(r) {
+			result.Routes = append(result.Routes, *r)
+		}
+	}
+	slices.SortFunc(result.Routes, func(a, b Route) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Pattern, b.Pattern), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Service, b.Service))
+	})
+	return result, ctx.Err()
+}
+
+// add records that an instance holds a route or, for "", that it is reserved.
+func (s *survey) add(k key, instance string) *Route {
+	if s.routes[k] == nil {
+		s.routes[k], s.replicas[k] = &Route{Pattern: k.pattern, Kind: k.kind, Service: k.service}, map[string]bool{}
+		if p, err := pattern.Parse(k.pattern); err == nil {
+			s.routes[k].Topic = p.Topic
+		}
+	}
+	if instance != "" {
+		s.replicas[k][instance] = true
+	}
+	return s.routes[k]
+}
+
+func (s *survey) discover(ctx context.Context, quiet time.Duration) error {
+	nc := s.host.Conn()
+	inbox, err := nc.SubscribeSync(nc.NewInbox())
+	if err != nil {
+		return err
+	}
+	defer inbox.Unsubscribe() //nolint:errcheck // the command is ending
+	subject, err := micro.ControlSubject(micro.StatsVerb, "", "")
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.host.Config().Timeout+quiet)
+	defer cancel()
+	// Flush reports a denied publish, which would else look like an empty system.
+	if err := errors.Join(nc.PublishRequest(subject, inbox.Subject, nil), s.host.Flush(ctx)); err != nil {
+		return fmt.Errorf("asking %s: %w", subject, err)
+	}
+	for {
+		next, cancel := context.WithTimeout(ctx, quiet)
+		msg, err := inbox.NextMsgWithContext(next)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			return fmt.Errorf("reading the answers to %s: %w", subject, ctx.Err())
+		case errors.Is(err, context.DeadlineExceeded), errors.Is(err, nats.ErrNoResponders):
+			return nil
+		case err != nil:
+			return err
+		}
+		var stats micro.Stats
+		if json.Unmarshal(msg.Data, &stats) != nil || stats.ID == "" {
+			s.warnings = append(s.warnings, "an answer to "+subject+" could not be read")
+			continue
+		}
+		s.addStats(stats)
+	}
+}
+
+func (s *survey) addStats(stats micro.Stats) {
+	for _, e := range stats.Endpoints {
+		if e == nil {
+			continue
+		}
+		var labels map[string]string
+		_ = json.Unmarshal(e.Data, &labels) // other services put anything there
+		r := s.add(key{cmp.Or(labels[core.InfoPattern], "topic:"+e.Subject), cmp.Or(labels[core.InfoKind], "micro"), stats.Name}, stats.ID)
+		r.Topic, r.Calls, r.Errors, r.Busy = e.Subject, r.Calls+e.NumRequests, r.Errors+e.NumErrors, r.Busy+e.ProcessingTime
+	}
+	var reserved map[string]string
+	_ = json.Unmarshal([]byte(stats.Metadata[core.InfoReserved]), &reserved) // mostly absent
+	for text, service := range reserved {
+		s.add(key{text, action, service}, "")
+	}
+	if omitted := stats.Metadata[core.InfoOmitted]; omitted != "" {
+		s.warnings = append(s.warnings, fmt.Sprintf("service %q had no room for the counts of %s routes", stats.Name, omitted))
+	}
+}
+
+// readTables adds the holders that discovery missed, as it does those that may not answer it.
+func (s *survey) readTables(ctx context.Context, topics []string) {
+	tables, errs := make([][]core.Entry, len(topics)), make([]error, len(topics))
+	var group errgroup.Group
+	group.SetLimit(parallelTopics)
+	for i, topic := range topics {
+		group.Go(func() error {
+			ctx, cancel := context.WithTimeout(ctx, s.host.Config().Timeout)
+			defer cancel()
+			tables[i], errs[i] = s.host.Table(ctx, topic)
+			return nil
+		})
+	}
+	_ = group.Wait() // the errors are in errs
+	for i, table := range tables {
+		if errs[i] != nil {
+			s.warnings = append(s.warnings, fmt.Sprintf("the table of topic %q could not be read: %v", topics[i], errs[i]))
+		}
+		for _, entry := range table {
+			if entry.ReservedFor != "" {
+				s.add(key{entry.Pattern, action, entry.ReservedFor}, "")
+			}
+			for _, holder := range entry.Holders {
+				s.add(key{entry.Pattern, action, holder.Service}, holder.ID)
+			}
+		}
+	}
+}

@@ -1,0 +1,197 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/patchbay-go/patchbay/app/internal/settings"
+	"github.com/patchbay-go/patchbay/connect"
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// contextPlugin serves --context, whether or not it is enabled.
+const contextPlugin = "context"
+
+// document is a whole config file.
+type document struct {
+	Config
+	Plugins settings.Sections `json:"plugins" doc:"One key for each plugin to enable, with its settings."`
+}
+
+func (o *options) document() *document {
+	doc := &document{o.settings, settings.Sections{Noun: "plugin", Targets: map[string]any{}}}
+	doc.Name = cmp.Or(o.name, doc.Name)
+	for _, p := range o.plugins {
+		doc.Plugins.Targets[p.ID] = p.NewConfig()
+	}
+	return doc
+}
+
+// program is the options with one reading of the configuration.
+type program struct {
+	*options
+	Config
+	path        string
+	contents    []byte
+	source      *settings.File
+	natsContext string
+	configs     map[string]any // of every listed plugin
+	enabled     []listed       // in the order of building
+}
+
+// load reads the configuration. Its problems are left in source, so that more can join them.
+func (o *options) load(f flags) (p *program, err error) {
+	p = &program{options: o, path: cmp.Or(f.config, o.file), source: &settings.File{}}
+	doc := o.document()
+	if len(doc.Plugins.Targets) < len(o.plugins) {
+		return nil, o.listedTwice()
+	}
+	if p.path != "" {
+		if p.contents, err = settings.Contents(p.path); err != nil {
+			return nil, err
+		}
+		if p.source, err = settings.Parse(p.path, p.contents); err != nil {
+			return nil, err
+		}
+		p.source.Decode(doc)
+	}
+	p.natsContext = f.override(&doc.Config)
+	p.Config, p.configs = doc.Config, doc.Plugins.Targets
+	p.check(p.source)
+	if host, err := core.New(core.Config{}); err == nil {
+		p.Name = cmp.Or(p.Name, host.Name())
+	}
+	for _, plugin := range o.plugins {
+		if p.enables(plugin) {
+			p.enable(plugin, nil)
+		}
+	}
+	return p, nil
+}
+
+// loadValid reads a configuration that has no problems.
+func (o *options) loadValid(f flags) (*program, error) {
+	p, err := o.load(f)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.source.Err()
+}
+
+func (o *options) listedTwice() error {
+	for i, p := range o.plugins {
+		if find(o.plugins[:i], p.ID) != nil {
+			return fmt.Errorf("plugin %q is listed twice", p.ID)
+		}
+	}
+	return nil
+}
+
+func find(plugins []listed, id string) *listed {
+	if i := slices.IndexFunc(plugins, func(p listed) bool { return p.ID == id }); i >= 0 {
+		return &plugins[i]
+	}
+	return nil
+}
+
+func ids(plugins []listed) []string {
+	list := []string{}
+	for _, p := range plugins {
+		list = append(list, p.ID)
+	}
+	return list
+}
+
+func keyOf(id string) string { return "plugins." + id }
+
+func (p *program) enables(plugin listed) bool {
+	if p.path == "" {
+		return plugin.byDefault
+	}
+	return p.source.Has(keyOf(plugin.ID))
+}
+
+// validator is a plugin's settings or value that can check itself.
+type validator interface{ Validate() error }
+
+// enable adds a plugin after those that it requires. Waiting are the plugins that require it.
+func (p *program) enable(plugin listed, waiting []string) {
+	if find(p.enabled, plugin.ID) != nil {
+		return
+	}
+	key := keyOf(plugin.ID)
+	if config, ok := p.configs[plugin.ID].(validator); ok && !p.source.Faulty(key) {
+		p.source.Report(key, p.blame(plugin.ID, config.Validate()))
+	}
+	waiting = append(waiting, plugin.ID)
+	for _, id := range plugin.Requires {
+		var problem string
+		switch needed := find(p.plugins, id); {
+		case needed == nil:
+			problem = "which this program does not list"
+		case !p.enables(*needed):
+			problem = "which is not enabled"
+		case slices.Contains(waiting, id):
+			problem = "which needs it in turn"
+		default:
+			p.enable(*needed, waiting)
+			continue
+		}
+		p.source.Report(key, fmt.Errorf("plugin %q needs plugin %q, %s", plugin.ID, id, problem))
+	}
+	p.enabled = append(p.enabled, plugin)
+}
+
+// blame adds to a plugin's error the plugins that cannot work without it.
+func (p *program) blame(id string, err error) error {
+	var needing []string
+	for _, other := range p.plugins {
+		if p.enables(other) && slices.Contains(other.Requires, id) {
+			needing = append(needing, fmt.Sprintf("%q", other.ID))
+		}
+	}
+	if err == nil || needing == nil {
+		return err
+	}
+	return fmt.Errorf("%w (plugin %s needs plugin %q)", err, strings.Join(needing, ", "), id)
+}
+
+// open connects the service or, with client set, a command.
+func (p *program) open(ctx context.Context, name string, client bool, logger *slog.Logger) (*connect.Connection, error) {
+	var sources []connect.Source
+	for _, plugin := range p.plugins {
+		source, ok := p.configs[plugin.ID].(connect.Source)
+		if ok && (p.enables(plugin) || plugin.ID == contextPlugin && p.natsContext != "") {
+			sources = append(sources, source)
+		}
+	}
+	conn, err := connect.Open(ctx, connect.Request{Config: p.NATS, Context: p.natsContext, Name: name, Client: client, Logger: logger}, sources...)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+		err = fmt.Errorf("connecting took too long: %w", err)
+	}
+	return conn, err
+}
+
+// needRestart refuses, by name, what next changes that a reload cannot.
+func (p *program) needRestart(next *program) error {
+	keys := settings.NeedRestart("", p.Config, next.Config, false)
+	for _, plugin := range p.plugins {
+		// The connection and the server behind it outlive a reload.
+		_, isSource := p.configs[plugin.ID].(connect.Source)
+		switch was, is := p.enables(plugin), next.enables(plugin); {
+		case was && is:
+			keys = append(keys, settings.NeedRestart(keyOf(plugin.ID), p.configs[plugin.ID], next.configs[plugin.ID], isSource)...)
+		case was != is && isSource:
+			keys = append(keys, keyOf(plugin.ID))
+		}
+	}
+	for _, key := range keys {
+		next.source.Report(key, errors.New("changing it needs a restart"))
+	}
+	return next.source.Err()
+}

@@ -1,0 +1,197 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"reflect"
+	"slices"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+	"go.uber.org/fx"
+
+	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
+	"github.com/patchbay-go/patchbay/connect"
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// Module puts a host into an fx application. The host serves after the
+// application's components have started, and drains before they stop.
+//
+// Call it once for each application, and pass it to fx.New rather than to an
+// fx.Module, from where it would not see the hooks of later modules. It
+// decorates fx.Lifecycle, and connects while fx.New runs.
+func Module(opts ...Option) fx.Option {
+	p, err := collect(opts).loadValid(flags{})
+	if err != nil {
+		return fx.Error(err)
+	}
+	w := wiring{logger: slog.Default(), owned: true}
+	if p.Log != (LogConfig{}) {
+		w.logger = p.Log.logger(os.Stderr, p.Log.level())
+	}
+	w.open = func(logger *slog.Logger) (*connect.Connection, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), p.startTimeout())
+		defer cancel()
+		return p.open(ctx, p.Name, false, logger)
+	}
+	return p.graph(w)
+}
+
+// wiring is what differs between Module, run and the commands that do not connect.
+type wiring struct {
+	logger *slog.Logger
+	listen func(network, address string) (net.Listener, error)
+	// open is nil for a host that stays unconnected.
+	open func(*slog.Logger) (*connect.Connection, error)
+	// owned closes the connection with the host.
+	owned bool
+}
+
+// The application's own logger and connection, under types that cannot clash with its.
+type (
+	hostLogger struct{ *slog.Logger }
+	lentConn   struct{ *nats.Conn }
+)
+
+// graph returns the program as fx options.
+func (p *program) graph(w wiring) fx.Option {
+	if err := p.checkRoutes(); err != nil {
+		return fx.Error(err)
+	}
+	logger := fx.Supply(hostLogger{cmp.Or(p.logger, w.logger)})
+	if p.providedLogger {
+		logger = fx.Provide(func(l *slog.Logger) hostLogger { return hostLogger{l} })
+	}
+	conn := fx.Supply(lentConn{p.conn})
+	if w.open == nil {
+		conn = fx.Supply(lentConn{})
+	} else if p.providedConn {
+		conn = fx.Provide(func(nc *nats.Conn) lentConn { return lentConn{nc} })
+	}
+	var built discarder
+	opts := []fx.Option{
+		logger, conn,
+		fx.Provide(
+			func() *lifecycle.Ordered {
+				ordered := &lifecycle.Ordered{Undone: warnOf(w.logger)}
+				built.Store(ordered)
+				return ordered
+			},
+			// Asking for fx.Lifecycle makes its decorator run.
+			func(_ fx.Lifecycle, ordered *lifecycle.Ordered, logger hostLogger, conn lentConn) (*assembly, error) {
+				return p.build(w, ordered, logger.Logger, conn.Conn)
+			},
+			func(a *assembly) *core.Host { return a.host },
+		),
+		fx.Decorate(func(inner fx.Lifecycle, ordered *lifecycle.Ordered) fx.Lifecycle { return ordered.Wrap(inner) }),
+		fx.ErrorHook(&built),
+	}
+	for _, plugin := range p.enabled {
+		opts = append(opts, fx.Provide(constructorOf(plugin)))
+	}
+	return fx.Options(slices.Concat(opts, p.fx, []fx.Option{
+		fx.Invoke(p.routes...),
+		// Constructors are lazy, and a route's may have added hooks that the decorator did not see.
+		fx.Invoke(func(_ *assembly, ordered *lifecycle.Ordered) { ordered.Append(fx.Hook{}) }),
+	})...)
+}
+
+func warnOf(logger *slog.Logger) func(error) {
+	return func(err error) {
+		if err != nil {
+			logger.Warn("a failed start was not undone cleanly", "error", err)
+		}
+	}
+}
+
+// discarder closes the connection of an application that fx.New could not finish.
+type discarder struct {
+	atomic.Pointer[lifecycle.Ordered]
+}
+
+func (d *discarder) HandleError(error) {
+	if ordered := d.Load(); ordered != nil {
+		ordered.Discard()
+	}
+}
+
+// constructorOf returns a func(*assembly) T for the plugin's T.
+func constructorOf(plugin listed) any {
+	signature := reflect.FuncOf([]reflect.Type{reflect.TypeFor[*assembly]()}, []reflect.Type{plugin.Type}, false)
+	return reflect.MakeFunc(signature, func(args []reflect.Value) []reflect.Value {
+		result := reflect.New(plugin.Type).Elem()
+		if value := args[0].Interface().(*assembly).values[plugin.ID]; value != nil {
+			result.Set(reflect.ValueOf(value))
+		}
+		return []reflect.Value{result}
+	}).Interface()
+}
+
+// checkRoutes says in a line what fx would say in a page.
+func (p *program) checkRoutes() error {
+	for _, function := range p.routes {
+		t := reflect.TypeOf(function)
+		if t == nil || t.Kind() != reflect.Func {
+			continue // fx.Annotate's result, or for fx to refuse
+		}
+		for _, plugin := range p.plugins {
+			if !p.enables(plugin) && slices.Contains(slices.Collect(t.Ins()), plugin.Type) {
+				return fmt.Errorf("the routes need a %s, but plugin %q is not enabled: add it under plugins in the config file", plugin.Type, plugin.ID)
+			}
+		}
+	}
+	return nil
+}
+
+// build connects, makes the host with its plugins, and gives it its place in the lifecycle.
+func (p *program) build(w wiring, ordered *lifecycle.Ordered, logger *slog.Logger, lent *nats.Conn) (*assembly, error) {
+	conn := &connect.Connection{Conn: lent}
+	release := func(context.Context) error { return nil }
+	if lent == nil && w.open != nil {
+		var err error
+		if conn, err = w.open(logger); err != nil {
+			return nil, err
+		}
+		if w.owned {
+			release = func(ctx context.Context) error { return closeConnection(ctx, conn) }
+			ordered.Defer(release)
+		}
+	}
+	config := p.hostConfig()
+	config.Conn, config.Logger, config.Listen = conn.Conn, logger, w.listen
+	host, err := core.New(config)
+	if err != nil {
+		return nil, err
+	}
+	err = conn.Decorate(host)
+	if js := p.NATS.JetStream(); lent != nil && js != (connect.JetStream{}) {
+		err = core.Decorate(host, js)
+	}
+	a := p.assemble(host)
+	if err = errors.Join(err, p.source.Err()); err != nil {
+		return nil, err
+	}
+	outer, inner := lifecycle.Split(host, release)
+	for _, hook := range []*fx.Hook{&outer, &inner} {
+		start := hook.OnStart
+		hook.OnStart = func(ctx context.Context) error {
+			err := start(ctx)
+			return p.blame(a.starting, err)
+		}
+	}
+	ordered.Append(outer)
+	ordered.Last = inner
+	return a, nil
+}
+
+func closeConnection(ctx context.Context, conn *connect.Connection) error {
+	ctx, cancel := lifecycle.Fresh(ctx)
+	defer cancel()
+	return conn.Close(ctx)
+}

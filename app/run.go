@@ -1,0 +1,159 @@
+package app
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/fx"
+
+	"github.com/patchbay-go/patchbay/app/internal/sockets"
+	"github.com/patchbay-go/patchbay/connect"
+)
+
+func (c *cli) runCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "run", Short: "Serve until SIGINT or SIGTERM; SIGHUP reloads the config file", Args: countArgs("")}
+	watch := cmd.Flags().Bool("watch", false, "also reload when the config file changes")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return (&service{cli: c, pool: sockets.NewPool()}).run(cmd.Context(), *watch)
+	}
+	return cmd
+}
+
+// service holds what outlives a reload.
+type service struct {
+	*cli
+	log     *slog.Logger
+	level   slog.LevelVar
+	pool    *sockets.Pool
+	conn    *connect.Connection
+	current *generation
+}
+
+func (s *service) run(ctx context.Context, watch bool) (err error) {
+	hangups, ignore := s.hangups()
+	defer ignore()
+	p, err := s.loadRehearsed()
+	if err != nil {
+		return err
+	}
+	var changes <-chan []byte
+	if watch {
+		if p.path == "" {
+			return usageError{errors.New("--watch needs a config file")}
+		}
+		watcher, err := watchFile(p.path)
+		if err != nil {
+			return err
+		}
+		defer watcher.close()
+		changes = watcher.changes
+	}
+	s.level.Set(p.Log.level())
+	s.log = p.Log.logger(s.stderr, &s.level)
+	if p.logger == nil && !p.providedLogger {
+		s.setDefaultLogger(s.log)
+	}
+	defer func() {
+		if s.conn != nil {
+			closing, cancel := context.WithTimeout(s.forced, p.stopTimeout())
+			defer cancel()
+			err = errors.Join(err, closeConnection(closing, s.conn))
+		}
+	}()
+	if s.current, err = s.start(ctx, p); err != nil {
+		return err
+	}
+	s.current.announce("serving")
+	code := s.serve(ctx, hangups, changes)
+	s.current.host.Logger().Info("draining")
+	if err := s.stop(s.current); err != nil || code == 0 {
+		return err
+	}
+	return exitError(code)
+}
+
+// serve reloads on request until it is time to stop, and returns the exit code.
+func (s *service) serve(ctx context.Context, hangups <-chan os.Signal, changes <-chan []byte) int {
+	seen := s.current.contents
+	// A component may ask fx.Shutdowner to end the program.
+	shutdown := s.current.app.Wait()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+			continue
+		case request := <-shutdown:
+			return request.ExitCode
+		case <-hangups:
+		case contents := <-changes:
+			if bytes.Equal(contents, seen) {
+				continue
+			}
+			seen = contents
+		}
+		if err := s.reload(ctx); err != nil {
+			s.current.host.Logger().Error("reload refused; the running configuration stays", "error", err)
+			continue
+		}
+		seen, shutdown = s.current.contents, s.current.app.Wait()
+	}
+	return 0
+}
+
+func (s *service) reload(ctx context.Context) error {
+	old := s.current
+	p, err := s.load(s.flags)
+	if err != nil {
+		return err
+	}
+	if p.source.Empty() && !old.source.Empty() {
+		// It is more likely half written than meant to turn every plugin off.
+		return fmt.Errorf("%s is empty", p.path)
+	}
+	if err := p.rehearse(); err != nil {
+		return err
+	}
+	if err := old.needRestart(p); err != nil {
+		return err
+	}
+	next, err := s.start(ctx, p, fx.RecoverFromPanics())
+	if err != nil {
+		return err
+	}
+	s.current = next
+	s.level.Set(p.Log.level())
+	old.sockets.Retire(s.forced)
+	if err := s.stop(old); err != nil {
+		next.host.Logger().Warn("the previous configuration did not stop cleanly", "error", err)
+	}
+	next.announce("reloaded")
+	return nil
+}
+
+func (s *service) start(ctx context.Context, p *program, more ...fx.Option) (*generation, error) {
+	ctx, cancel := context.WithTimeout(ctx, p.startTimeout())
+	defer cancel()
+	open := func(logger *slog.Logger) (_ *connect.Connection, err error) {
+		if s.conn == nil {
+			s.conn, err = p.open(ctx, p.Name, false, logger)
+		}
+		return s.conn, err
+	}
+	ports := s.pool.Generation()
+	g, err := p.generate(wiring{logger: s.log, listen: ports.Listen, open: open}, more...)
+	if err != nil {
+		return nil, errors.Join(err, ports.Close())
+	}
+	g.sockets = ports
+	return g, g.start(ctx)
+}
+
+func (s *service) stop(g *generation) error {
+	ctx, cancel := context.WithTimeout(s.forced, g.stopTimeout())
+	defer cancel()
+	return g.stop(ctx)
+}
