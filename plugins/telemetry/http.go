@@ -87,8 +87,10 @@ func (t *Telemetry) serverHook() core.Hook {
 	log := t.host.Logger()
 	server := &http.Server{
 		Handler: t.handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
+		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second,
 	}
+	// After a reload, a kept connection would still ask the old host, which is draining.
+	server.SetKeepAlivesEnabled(false)
 	var running sync.WaitGroup
 	start := func(context.Context) error {
 		listener, err := t.host.Listen(t.cfg.Listen)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"hash/maphash"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -77,7 +76,7 @@ func (t *Telemetry) seriesOfRoute(route *core.Route) *series {
 // actLabels finds the series of an outgoing call. Its cache has a fixed size,
 // since an act's pattern may hold values that never repeat.
 type actLabels struct {
-	topics [][]string
+	topics core.Matcher[string]
 	recent [1024]atomic.Pointer[recentAct]
 }
 
@@ -102,10 +101,9 @@ func (t *Telemetry) seriesOfAct(req *core.Request) *series {
 
 func (a *actLabels) setTopics(topics []string) error {
 	for _, topic := range topics {
-		if _, _, err := core.ParsePattern("topic:" + strconv.Quote(topic)); err != nil {
+		if err := a.topics.Add("topic:"+strconv.Quote(topic), topic); err != nil {
 			return fmt.Errorf("topics: %w", err)
 		}
-		a.topics = append(a.topics, strings.Split(topic, "."))
 	}
 	return nil
 }
@@ -130,18 +128,11 @@ func (a *actLabels) label(req *core.Request) label {
 }
 
 func (a *actLabels) template(topic string) string {
-	tokens := strings.Split(topic, ".")
-	for _, filter := range a.topics {
-		fitted := tokens
-		if n := len(filter); filter[n-1] == ">" && len(tokens) > n {
-			fitted = tokens[:n]
-		}
-		if slices.EqualFunc(filter, fitted, func(want, got string) bool { return want == got || want == "*" || want == ">" }) {
-			return strings.Join(filter, ".")
-		}
+	if listed, ok := a.topics.Best(&core.Request{Topic: topic}); ok {
+		return listed
 	}
-	if len(tokens) > 1 {
-		return tokens[0] + ".>"
+	if first, _, more := strings.Cut(topic, "."); more {
+		return first + ".>"
 	}
 	return topic
 }

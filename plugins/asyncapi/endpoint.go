@@ -1,0 +1,58 @@
+package asyncapi
+
+import (
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/schema"
+)
+
+// Notes by which other plugins mark their routes.
+const (
+	noteStream         = "patchbay.stream"
+	noteDurableSubject = "patchbay.durable.subject"
+	noteDurableQueue   = "patchbay.durable.queue"
+)
+
+// Kinds of endpoint, as x-patchbay-kind shows them.
+const (
+	kindAction    = "action"
+	kindStream    = "stream"
+	kindListener  = "listener"
+	kindBroadcast = "broadcast"
+	kindDurable   = "durable"
+	kindMicro     = "micro" // an endpoint of a service that is not a Patchbay host
+)
+
+// endpoint is a route as others see it on NATS.
+type endpoint struct {
+	service, kind  string
+	subject, queue string
+	pattern        string
+	fields         []core.Field // all but the topic
+	binary         bool         // a stream of bytes
+	in, out        schema.Schema
+}
+
+// endpointOf returns false for a route that NATS cannot reach.
+func endpointOf(service string, route core.RouteInfo) (endpoint, bool) {
+	e := endpoint{service: service, kind: kindAction, subject: route.Topic, queue: route.Queue, pattern: route.Pattern}
+	switch {
+	case route.Notes[noteDurableSubject] != "":
+		e.kind, e.subject, e.queue = kindDurable, route.Notes[noteDurableSubject], route.Notes[noteDurableQueue]
+	case route.Local:
+		return e, false
+	case route.Broadcast:
+		e.kind, e.queue = kindBroadcast, "" // its group is one instance's own
+	case route.Listener:
+		e.kind = kindListener
+	case route.Notes[noteStream] != "":
+		e.kind, e.binary = kindStream, route.Notes[noteStream] == "bytes"
+	}
+	if _, fields, err := core.ParsePattern(route.Pattern); err == nil {
+		e.fields = fields[1:]
+	}
+	return e, true
+}
+
+func (e endpoint) replies() bool {
+	return e.kind == kindAction || e.kind == kindStream || e.kind == kindMicro
+}
