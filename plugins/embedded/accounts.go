@@ -29,6 +29,11 @@ func (c Config) admit(o *server.Options) (own keys, err error) {
 		}
 		return own, nil // only the operator can issue users
 	}
+	if o.Websocket.Username+o.Websocket.Token+o.MQTT.Username+o.MQTT.Token != "" {
+		// nats-server takes these only where there is no other user, and the process needs its own.
+		return own, errors.New("config_file cannot give websocket or mqtt an authorization block with a user or token:" +
+			" list the user under the top-level authorization, with allowed_connection_types")
+	}
 	account, err := c.hostAccount(o)
 	if err != nil {
 		return own, err

@@ -16,14 +16,12 @@ import (
 func checkExposure(o *server.Options) error {
 	// With the process's own users in place, only these let strangers in.
 	clients := o.NoAuthUser == "" && o.DefaultSentinel == ""
-	// WebSocket and MQTT take the clients' rules unless they have their own.
-	ownOrClients := func(noAuthUser, user, token string) bool {
-		return noAuthUser == "" && (user != "" || token != "" || clients)
-	}
 	ws, mqtt, leaf := &o.Websocket, &o.MQTT, &o.LeafNode
-	// Leaf nodes can also come in by the WebSocket port, under their own rules.
 	leaves := leaf.Username != "" || leaf.Nkey != "" || len(leaf.Users) > 0 || clients
-	const inFile = "add authorization or TLS with verify to it in config_file"
+	const (
+		addUsers = "set user and password, or token, or give config_file an authorization block and no anonymous user"
+		inFile   = "add authorization or TLS with verify to it in config_file"
+	)
 
 	var errs []error
 	for _, l := range []struct {
@@ -32,9 +30,9 @@ func checkExposure(o *server.Options) error {
 		tls          *tls.Config
 		remedy       string
 	}{
-		{"client", o.Host, !o.DontListen, clients, o.TLSConfig, "set user and password, or token (in config_file, users and no no_auth_user)"},
-		{"websocket", ws.Host, ws.Port != 0, ownOrClients(ws.NoAuthUser, ws.Username, ws.Token) && (leaf.Port == 0 || leaves), ws.TLSConfig, inFile},
-		{"mqtt", mqtt.Host, mqtt.Port != 0, ownOrClients(mqtt.NoAuthUser, mqtt.Username, mqtt.Token), mqtt.TLSConfig, inFile},
+		{"client", o.Host, !o.DontListen, clients, o.TLSConfig, addUsers},
+		{"websocket", ws.Host, ws.Port != 0, clients && ws.NoAuthUser == "", ws.TLSConfig, addUsers},
+		{"mqtt", mqtt.Host, mqtt.Port != 0, clients && mqtt.NoAuthUser == "", mqtt.TLSConfig, addUsers},
 		{"leafnodes", leaf.Host, leaf.Port != 0, leaves, leaf.TLSConfig, inFile},
 		{"cluster", o.Cluster.Host, o.Cluster.Port != 0, o.Cluster.Username != "", o.Cluster.TLSConfig, inFile},
 		{"gateway", o.Gateway.Host, o.Gateway.Port != 0, o.Gateway.Username != "", o.Gateway.TLSConfig, inFile},
