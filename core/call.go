@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,10 +20,18 @@ type call struct {
 	depth   uint8
 	class   class
 	entered bool // the user's handler has started
+	inline  bool // Route.Serve runs it
 
-	mu     sync.Mutex
-	ended  bool
-	parent context.Context // a plugin's, in Route.Serve
+	ended atomic.Bool
+	scope atomic.Pointer[scope]
+}
+
+// scope is the real context behind a call.
+type scope struct {
+	parent context.Context
+
+	once   sync.Once
+	made   atomic.Bool
 	inner  context.Context
 	cancel context.CancelFunc
 }
@@ -59,41 +68,38 @@ func (c *call) Value(key any) any {
 	case metaKey:
 		return c.meta
 	}
-	c.mu.Lock()
-	from := c.inner // lets a derived context attach without a goroutine
-	c.mu.Unlock()
-	if from == nil {
-		from = c.parent
-	}
-	if from == nil {
+	switch s := c.scope.Load(); {
+	case s == nil:
 		return nil
+	case s.made.Load():
+		return s.inner.Value(key) // lets a derived context attach without a goroutine
+	default:
+		return s.parent.Value(key)
 	}
-	return from.Value(key)
 }
 
 func (c *call) context() context.Context {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.inner == nil {
-		parent := c.parent
-		if parent == nil {
-			parent = c.host.life
-		}
-		c.inner, c.cancel = context.WithDeadline(parent, c.req.Deadline())
-		if c.ended || c.to.cancelKey != 0 && !c.host.cancels.watch(c.to.cancelKey, c.cancel) {
-			c.cancel()
-		}
+	if c.scope.Load() == nil {
+		c.scope.CompareAndSwap(nil, &scope{parent: c.host.life})
 	}
-	return c.inner
+	s := c.scope.Load()
+	s.once.Do(func() {
+		s.inner, s.cancel = context.WithDeadline(s.parent, c.req.Deadline())
+		if c.to.cancelKey != 0 && !c.host.cancels.watch(c.to.cancelKey, s.cancel) {
+			s.cancel()
+		}
+		if s.made.Store(true); c.ended.Load() {
+			c.end()
+		}
+	})
+	return s.inner
 }
 
 // end cancels the call's context: its handler has returned, or its caller has gone.
 func (c *call) end() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.ended = true
-	if c.cancel != nil {
-		c.cancel()
+	c.ended.Store(true)
+	if s := c.scope.Load(); s != nil && s.made.Load() {
+		s.cancel()
 		c.host.cancels.forget(c.to.cancelKey)
 	}
 }
@@ -106,17 +112,11 @@ func (c *call) unwanted(at time.Duration) *Error {
 		e = AsError(context.DeadlineExceeded)
 	case c.host.abandoned.Load():
 		e = refuse(ErrUnavailable, "service %q has stopped", c.host.cfg.Name)
-	case c.to.cancelKey != 0 && c.host.cancels.has(c.to.cancelKey), c.to.way == toWaiter && c.hasEnded():
+	case c.to.cancelKey != 0 && c.host.cancels.has(c.to.cancelKey), c.ended.Load():
 		e = AsError(context.Canceled)
 	default:
 		return nil
 	}
 	e.NotRun = true
 	return e
-}
-
-func (c *call) hasEnded() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.ended
 }

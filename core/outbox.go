@@ -5,17 +5,25 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
-// shareBytes is the size up to which frames share a message.
-const shareBytes = 32 << 10
+const (
+	// shareBytes is the size up to which frames share a message.
+	shareBytes = 32 << 10
+	// enoughItems are sent without regard to who else is coming.
+	enoughItems = 64
+)
 
 // outbox hands items to one goroutine, which sends all that has gathered.
 // There is no timer, so a lone item goes at once.
 type outbox[T any] struct {
 	wake chan struct{}
+	// coming counts goroutines that have been woken and not yet run. They are
+	// likely to add an item, so the last of them wakes the sender.
+	coming atomic.Int64
 
 	mu    sync.Mutex
 	items []T
@@ -25,8 +33,23 @@ type outbox[T any] struct {
 func (o *outbox[T]) put(item T) {
 	o.mu.Lock()
 	o.items = append(o.items, item)
-	wake := !o.busy
-	o.busy = true
+	o.unlockAndWake()
+}
+
+func (o *outbox[T]) arrived() {
+	if o.coming.Add(-1) == 0 {
+		o.mu.Lock()
+		o.unlockAndWake()
+	}
+}
+
+func (o *outbox[T]) due() bool {
+	return len(o.items) >= enoughItems || len(o.items) > 0 && o.coming.Load() == 0
+}
+
+func (o *outbox[T]) unlockAndWake() {
+	wake := !o.busy && o.due()
+	o.busy = o.busy || wake
 	o.mu.Unlock()
 	if wake {
 		o.wake <- struct{}{}
@@ -53,15 +76,18 @@ func (o *outbox[T]) take(spent []T) []T {
 	clear(spent)
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.busy = o.due(); !o.busy {
+		return spent[:0]
+	}
 	items := o.items
-	o.items, o.busy = spent[:0], len(items) > 0
+	o.items = spent[:0]
 	return items
 }
 
 func (o *outbox[T]) idle() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return !o.busy
+	return !o.busy && len(o.items) == 0
 }
 
 // batch is a shared message being filled.

@@ -20,6 +20,7 @@ type outcome struct {
 	err      *Error
 	status   byte
 	fromHost bool
+	expected bool // the outbox counts its caller as coming
 	unsure   bool // nobody is there now, but someone may have been
 	header   nats.Header
 	body     []byte
@@ -82,6 +83,31 @@ func (p *pending) open(topic string, deadline time.Duration, host string) *waite
 	}
 	p.mu.Unlock()
 	return w
+}
+
+// resolveAll ends the calls that a shared message answers, under one lock. It
+// counts in coming the callers whose replies are too small to keep them long.
+func (p *pending) resolveAll(frames wire.Reader, coming *atomic.Int64) {
+	const smallReply = 256
+	var small int64
+	var room [64]*waiter
+	answered := room[:0]
+	p.mu.Lock()
+	for f := (wire.Frame{}); frames.Next(&f); {
+		if w := p.waiters[f.ID]; w != nil {
+			delete(p.waiters, f.ID)
+			w.got = outcome{status: min(f.Kind, wire.Misdirected), header: f.Header, body: f.Body}
+			if w.got.expected = len(f.Body) <= smallReply; w.got.expected {
+				small++
+			}
+			answered = append(answered, w)
+		}
+	}
+	p.mu.Unlock()
+	coming.Add(small)
+	for _, w := range answered {
+		w.done <- struct{}{}
+	}
 }
 
 func (p *pending) resolve(id uint64, got outcome) {

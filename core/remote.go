@@ -27,6 +27,9 @@ func (h *Host) callRemote(ctx context.Context, out *outgoing, host string, doubt
 	}
 	h.calls.put(w)
 	got := h.pending.wait(ctx, w)
+	if got.expected {
+		h.calls.arrived()
+	}
 	switch {
 	case w.progress.CompareAndSwap(queued, withdrawn):
 		if got.err != nil {
@@ -69,10 +72,7 @@ func (h *Host) onReply(msg *nats.Msg) {
 			return outcome{status: nobodyThere}, n > 0 && w.host != "" && w.progress.Load() == n
 		})
 	case shared:
-		frames := wire.NewReader(msg.Data, wire.Replies)
-		for f := (wire.Frame{}); frames.Next(&f); {
-			h.pending.resolve(f.ID, outcome{status: min(f.Kind, wire.Misdirected), header: f.Header, body: f.Body})
-		}
+		h.pending.resolveAll(wire.NewReader(msg.Data, wire.Replies), &h.calls.coming)
 	case nobody:
 		h.pending.resolve(n, outcome{status: nobodyThere})
 	default:

@@ -89,7 +89,7 @@ func (r *Route) invoke(c *call) ([]byte, error) {
 		r.host.log.Error("result cannot be encoded", "pattern", r.pattern.String(), "error", err)
 		return nil, ErrInternal.Withf("the result of %s cannot be encoded", r.pattern)
 	}
-	if limit := r.host.maxBody(); len(body) > limit && c.parent == nil {
+	if limit := r.host.maxBody(); len(body) > limit && !c.inline {
 		return nil, ErrTooLarge.Withf("the reply has %d bytes, and the limit is %d", len(body), limit)
 	}
 	return body, nil
@@ -117,7 +117,8 @@ func (r *Route) Serve(ctx context.Context, req *Request) (result Raw, err error)
 	if state := h.state.Load(); state != running && state != draining {
 		return nil, h.notRunning()
 	}
-	c := &call{req: *req, host: h, meta: metaOf(ctx), parent: ctx, depth: 1}
+	c := &call{req: *req, host: h, meta: metaOf(ctx), inline: true, depth: 1}
+	c.scope.Store(&scope{parent: ctx})
 	c.req.Route, c.req.Pattern, c.req.call, c.req.deadline = r, r.pattern.String(), c, start+r.timeout
 	if deadline, ok := ctx.Deadline(); ok {
 		c.req.deadline = deadline.Sub(epoch)

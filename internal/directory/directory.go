@@ -59,7 +59,9 @@ type Directory[T any] struct {
 	// speak keeps announcements in the order of their revisions. It is taken before mu.
 	speak sync.Mutex
 
-	mu        sync.RWMutex
+	memos memos[T]
+
+	mu        versioned
 	subs      link.Subs
 	cluster   string
 	index     pattern.Index[*entry[T]]

@@ -26,30 +26,56 @@ type Target[T any] struct {
 // Resolve finds the most specific route for a message. With elsewhere, it names
 // another holder even if this host is one.
 func (d *Directory[T]) Resolve(t *Target[T], topic string, body []byte, elsewhere bool) error {
+	slot := d.memos.slot(body)
+	known := slot.Load()
+	current := known != nil && known.version == d.mu.version.Load()
+	if current && !elsewhere && known.recall(t, topic, body) {
+		return nil
+	}
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	m, err := d.index.Best(topic, body, d.shapeOf)
 	*t = Target[T]{Pattern: m.Pattern, HasTopic: m.HasTopic}
 	e := m.Value
-	if e != nil {
-		t.Queue, t.Timeout = e.queue, e.timeout
-		if e.mine != nil && !elsewhere {
-			t.Own, t.Known, t.Served = e.own, true, true
-			return nil
+	if e == nil {
+		t.Known, t.Served = d.knows(topic)
+		return err
+	}
+	holders := d.aim(t, e, topic, elsewhere)
+	if !current && !elsewhere && m.Prefix > 0 {
+		fresh := &memo[T]{d.mu.version.Load(), topic, slices.Clone(body[:m.Prefix]), nil, &e.turn}
+		for i := range max(len(holders), 1) {
+			fresh.targets = append(fresh.targets, t.at(holders, i))
 		}
+		slot.Store(fresh)
+	}
+	if len(holders) > 0 {
+		*t = t.at(holders, nextTurn(&e.turn, len(holders)))
+	}
+	return nil
+}
+
+// aim fills in what is the same for every call to e, and returns the holders to choose from.
+func (d *Directory[T]) aim(t *Target[T], e *entry[T], topic string, elsewhere bool) []*member {
+	t.Queue, t.Timeout = e.queue, e.timeout
+	if e.mine != nil && !elsewhere {
+		t.Own, t.Known, t.Served = e.own, true, true
+		return nil
 	}
 	t.Known, t.Served = d.knows(topic)
-	switch {
-	case e == nil:
-	case len(e.near) > 0:
-		holder := e.near[int(e.turn.Add(1)&(1<<31-1))%len(e.near)]
-		t.Host, t.Service, t.Direct = holder.Host, holder.service, holder.direct
-	case e.kept != nil:
-		t.Reserved, t.Service = true, e.kept.service
-	default:
-		t.Reserved, t.Service = true, d.cfg.Service
+	if t.Reserved = len(e.near) == 0; e.kept != nil {
+		t.Service = e.kept.service
+	} else {
+		t.Service = d.cfg.Service
 	}
-	return err
+	return e.near
+}
+
+func (t Target[T]) at(holders []*member, i int) Target[T] {
+	if i < len(holders) {
+		t.Host, t.Service, t.Direct = holders[i].Host, holders[i].service, holders[i].direct
+	}
+	return t
 }
 
 var unread = &pattern.Shape{}

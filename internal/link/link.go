@@ -18,9 +18,12 @@ import (
 // flushLimit bounds a flush whose context has no earlier deadline.
 const flushLimit = 10 * time.Second
 
-// settleTime is how long a change of subscriptions is given to reach the rest
-// of a cluster, which NATS does not confirm.
-const settleTime = 25 * time.Millisecond
+// How long a change of subscriptions is given to reach other servers, which
+// NATS does not confirm. A server outside any cluster may still have leaf nodes.
+const (
+	settleInCluster = 25 * time.Millisecond
+	settleAlone     = 5 * time.Millisecond
+)
 
 // Link wraps a connection. It never closes it or changes its callbacks.
 type Link struct {
@@ -178,13 +181,14 @@ func (l *Link) Drain(ctx context.Context, subs Subs) (left int) {
 	return left
 }
 
-// Settle waits for subscriptions to spread, if the server is part of a cluster.
+// Settle waits for subscriptions to spread.
 func (l *Link) Settle(ctx context.Context) {
-	if l.ConnectedClusterName() == "" {
-		return
+	pause := settleAlone
+	if l.ConnectedClusterName() != "" {
+		pause = settleInCluster
 	}
 	select {
-	case <-time.After(settleTime):
+	case <-time.After(pause):
 	case <-ctx.Done():
 	}
 }

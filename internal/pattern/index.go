@@ -17,6 +17,8 @@ type table[T any] struct {
 	keys  map[string]*key // by folded name
 	root  node[T]
 	size  int
+	// initials rules out most other keys without a map lookup.
+	initials uint64
 }
 
 // key is a field that some pattern of a table asks about, in any letter case.
@@ -81,12 +83,21 @@ func (t *table[T]) use(f Field) *key {
 	if k == nil {
 		k = &key{folded: f.folded}
 		t.keys[f.folded] = k
+		t.initials |= initial(f.folded)
 	}
 	k.users++
 	if !slices.Contains(k.spellings, f.Key) {
 		k.spellings = append(k.spellings, f.Key)
 	}
 	return k
+}
+
+// initial is one bit that equal keys share.
+func initial(folded string) uint64 {
+	if folded == "" {
+		return 0
+	}
+	return 1 << ((int(folded[0]) + 7*len(folded)) % 64)
 }
 
 // bit stands for one spelling in a set of them; it is 0 for one that no pattern uses.

@@ -8,9 +8,6 @@ import (
 	"strings"
 )
 
-// worthSkipping is how much of a message must be left for a lookup to stop reading early.
-const worthSkipping = 256
-
 var errOtherTopic = errors.New(`field "topic" differs from the subject`)
 
 // Match is the outcome of a lookup.
@@ -18,18 +15,20 @@ type Match[T any] struct {
 	Pattern  *Pattern // nil when nothing fits
 	Value    T
 	HasTopic bool // the message names its topic
+	// Prefix, if not 0, is how many bytes decided: any message that starts with them has this outcome.
+	Prefix int
 }
 
 // Best returns the most specific pattern that fits the message.
 //
 // It refuses a message that a decoder could read differently: one that gives
 // an asked key two values, or whose winner depends on a key's letter case.
-// shapeOf tells which keys the winner's decoder reads; the tail of a long
-// message is checked only if it could change one of those.
+// shapeOf tells which keys the winner's decoder reads. What follows the asked
+// keys is left to that decoder, unless it could change one of them.
 func (x *Index[T]) Best(topic string, body []byte, shapeOf func(T) *Shape) (Match[T], error) {
 	s := search[T]{}
 	err := x.search(&s, topic, body)
-	if err == nil && s.skipped && s.exact != nil && x.reads(shapeOf(s.exact.value), topic) {
+	if err == nil && s.skipped && (s.exact == nil || x.reads(shapeOf(s.exact.value), topic)) {
 		s = search[T]{thorough: true}
 		err = x.search(&s, topic, body)
 	}
@@ -39,7 +38,7 @@ func (x *Index[T]) Best(topic string, body []byte, shapeOf func(T) *Shape) (Matc
 	if p := s.exact.pattern; s.loose != nil && Compare(s.loose.pattern, p) < 0 && !strings.EqualFold(s.loose.pattern.text, p.text) {
 		return Match[T]{}, fmt.Errorf("a key of the message differs only in letter case from one of the pattern %s", s.loose.pattern)
 	}
-	return Match[T]{s.exact.pattern, s.exact.value, s.hasTopic}, nil
+	return Match[T]{s.exact.pattern, s.exact.value, s.hasTopic, s.prefix()}, nil
 }
 
 // All appends the value of every pattern that fits the message.
@@ -50,14 +49,16 @@ func (x *Index[T]) All(dst []T, topic string, body []byte) (values []T, hasTopic
 }
 
 func (x *Index[T]) reads(shape *Shape, topic string) bool {
-	if shape.has(TopicKey) {
+	if shape.HasTopic() {
 		return true
 	}
-	asks := func(t *table[T]) bool {
-		return t != nil && Covers(t.topic, topic) &&
-			slices.ContainsFunc(shape.keys, func(k string) bool { return t.keys[k] != nil })
-	}
-	return asks(x.topics[topic]) || slices.ContainsFunc(x.wild, asks)
+	return x.topics[topic].asks(shape) ||
+		slices.ContainsFunc(x.wild, func(t *table[T]) bool { return Covers(t.topic, topic) && t.asks(shape) })
+}
+
+func (t *table[T]) asks(shape *Shape) bool {
+	return t != nil && t.initials&shape.initials != 0 &&
+		slices.ContainsFunc(shape.keys, func(k string) bool { return t.keys[k] != nil })
 }
 
 type search[T any] struct {
@@ -66,6 +67,15 @@ type search[T any] struct {
 	exact, loose      *item[T] // loose fits only if letter case is ignored
 	all               []T
 	hasTopic, skipped bool
+	toEnd             bool // a table needed the whole message
+	read              int
+}
+
+func (s *search[T]) prefix() int {
+	if s.toEnd {
+		return 0
+	}
+	return s.read
 }
 
 // found is a field of the message that a pattern asks about.
@@ -92,18 +102,21 @@ func (x *Index[T]) search(s *search[T], topic string, body []byte) error {
 
 func (s *search[T]) table(t *table[T], topic string, body []byte) error {
 	var room [8]found
-	var scratch [64]byte
-	fields, settled := room[:0], 0
+	var scratch [32]byte
+	fields, settled, done := room[:0], 0, false
 	m := members{data: body}
-	for m.next() {
+	for !done && m.next() {
 		name := unquote(m.key)
-		folded := appendFolded(scratch[:0], name)
-		if string(folded) == TopicKey {
+		folded := name
+		if !isFolded(name) {
+			folded = view(appendFolded(scratch[:0], name))
+		}
+		if folded == TopicKey {
 			if valueOf(m.value) != (Value{String, topic}) {
 				return errOtherTopic
 			}
 			s.hasTopic = s.hasTopic || name == TopicKey
-		} else if k := t.keys[string(folded)]; k != nil {
+		} else if k := t.key(folded); k != nil {
 			e := edge{k, valueOf(m.value)}
 			i, repeated := position(fields, k)
 			if !repeated {
@@ -117,15 +130,21 @@ func (s *search[T]) table(t *table[T], topic string, body []byte) error {
 				}
 			}
 		}
-		if !s.thorough && s.hasTopic && settled == len(t.keys) && len(body)-m.pos > worthSkipping {
-			s.skipped = true
-			break
-		}
+		done = !s.thorough && s.hasTopic && settled == len(t.keys) && m.pos < len(body)
 	}
+	// The byte after a number is what ends it.
+	s.skipped, s.toEnd, s.read = s.skipped || done, s.toEnd || !done, max(s.read, m.pos+1)
 	if m.err == nil {
 		s.walk(&t.root, fields, 0)
 	}
 	return m.err
+}
+
+func (t *table[T]) key(folded string) *key {
+	if t.initials&initial(folded) == 0 {
+		return nil
+	}
+	return t.keys[folded]
 }
 
 func position(fields []found, k *key) (int, bool) {

@@ -12,7 +12,7 @@ import (
 
 func TestParseGivesCanonicalText(t *testing.T) {
 	for text, want := range map[string]string{
-		" cmd : add , topic : math ":     "topic:math,cmd:add",
+		"  cmd : add , topic : math  ":   "topic:math,cmd:add",
 		"topic:t,zip:007":                "topic:t,zip:007",
 		`topic:t,a:1.0,b:"1",c:1e3,d:-0`: `topic:t,a:1,b:"1",c:1000,d:0`,
 		`topic:t,a:0.250,b:25e-3`:        `topic:t,a:0.25,b:0.025`,
@@ -64,7 +64,7 @@ func TestOverlay(t *testing.T) {
 	for payload, want := range map[string]string{
 		``:                      `{"topic":"t","cmd":"a"}`,
 		`null`:                  `{"topic":"t","cmd":"a"}`,
-		` { "x" : [1] } `:       `{"topic":"t","cmd":"a","x" : [1]}`,
+		`  { "x" : [1] }  `:     `{"topic":"t","cmd":"a","x" : [1]}`,
 		`{"Cmd":"","cmd":"a"}`:  `{"topic":"t","cmd":"a"}`,
 		`{"topic":null,"n":0}`:  `{"topic":"t","cmd":"a","n":0}`,
 		`{"x":{"cmd":"other"}}`: `{"topic":"t","cmd":"a","x":{"cmd":"other"}}`,

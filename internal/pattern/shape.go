@@ -11,7 +11,10 @@ import (
 
 // Shape is the set of top-level keys that a Go type can read or write. The nil
 // Shape stands for any key.
-type Shape struct{ keys []string }
+type Shape struct {
+	keys     []string
+	initials uint64
+}
 
 var (
 	shapes       sync.Map
@@ -51,6 +54,7 @@ func (s *Shape) collect(t reflect.Type, seen map[reflect.Type]bool) bool {
 	for f := range t.Fields() {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 		s.keys = append(s.keys, Fold(name), Fold(f.Name))
+		s.initials |= initial(Fold(name)) | initial(Fold(f.Name))
 		if f.Anonymous && !s.collect(f.Type, seen) {
 			return false
 		}
@@ -59,7 +63,7 @@ func (s *Shape) collect(t reflect.Type, seen map[reflect.Type]bool) bool {
 }
 
 func (s *Shape) has(folded string) bool {
-	return s == nil || slices.Contains(s.keys, folded)
+	return s == nil || s.initials&initial(folded) != 0 && slices.Contains(s.keys, folded)
 }
 
 // HasTopic reports whether the type can read a message's topic.

@@ -137,12 +137,16 @@ func canonicalNumber(s string) string {
 
 // Fold gives one spelling to all the keys that a struct decoder takes for the same.
 func Fold(key string) string {
+	return string(appendFolded(nil, key))
+}
+
+func isFolded(key string) bool {
 	for i := range len(key) {
 		if c := key[i]; c >= utf8.RuneSelf || 'A' <= c && c <= 'Z' {
-			return string(appendFolded(nil, key))
+			return false
 		}
 	}
-	return key
+	return true
 }
 
 func appendFolded(dst []byte, key string) []byte {
