@@ -1,0 +1,74 @@
+// Command bench times Patchbay's calls beside its peers. The server, each
+// service and the caller are separate processes on loopback.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"runtime/pprof"
+	"time"
+
+	"github.com/patchbay-go/patchbay/bench/internal/child"
+	"github.com/patchbay-go/patchbay/bench/internal/measure"
+)
+
+var (
+	rounds   = flag.Int("rounds", 5, "times that each contender runs")
+	duration = flag.Duration("time", time.Second, "length of one run")
+	only     = flag.String("only", "", "run the rows whose title matches this expression")
+	peers    = flag.Bool("peers", true, "include the peers other than the baseline")
+	profile  = flag.String("profile", "", "write CPU profiles to files with this prefix")
+)
+
+func main() {
+	child.Main(roles)
+	flag.Parse()
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run() error {
+	wanted, err := regexp.Compile(*only)
+	if err != nil {
+		return err
+	}
+	w, err := newWorld()
+	if err != nil {
+		return err
+	}
+	defer w.close()
+	stop, err := startProfile(*profile, "caller")
+	if err != nil {
+		return err
+	}
+	defer stop()
+	for _, row := range w.rows() {
+		if !wanted.MatchString(row.title) {
+			continue
+		}
+		results, err := measure.Compare(*rounds, row.contenders...)
+		if err != nil {
+			return fmt.Errorf("%s: %w", row.title, err)
+		}
+		measure.Print(row.title, results)
+	}
+	if wanted.MatchString("memory") {
+		return printMemory(w.url)
+	}
+	return nil
+}
+
+func startProfile(prefix, role string) (stop func(), err error) {
+	if prefix == "" {
+		return func() {}, nil
+	}
+	file, err := os.Create(prefix + role + ".prof")
+	if err != nil {
+		return nil, err
+	}
+	return pprof.StopCPUProfile, pprof.StartCPUProfile(file)
+}
