@@ -17,8 +17,8 @@ linters:
     - usestdlibvars
   settings:
     gosec:
-      # Files and programs that the user names, and sizes that are checked before conversion.
-      excludes: [G104, G115, G204, G304, G404, G703]
+      # Files and programs that the user names, checked conversions, and contexts that a struct owns.
+      excludes: [G104, G115, G118, G204, G304, G404, G703]
     nolintlint:
       allow-unused: true
       require-explanation: true
