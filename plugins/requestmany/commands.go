@@ -67,7 +67,7 @@ func followStream(ctx context.Context, console core.Console, c call) error {
 	// A person ends the command, and may hold it up in a pager.
 	c.many.cfg.Pause = Forever
 	if !console.JSON() {
-		r := newReader(ctx, c)
+		r := c.many.Reader(ctx, c.pattern, c.in)
 		defer r.Close()
 		_, err := io.Copy(console.Out(), r)
 		return err

@@ -39,7 +39,8 @@ const (
 
 // summary is the reply to a stream's act.
 type summary struct {
-	Chunks *int64 `json:"patchbay.chunks"`
+	Chunks int64  `json:"chunks"`
+	Sender string `json:"patchbay.sender"` // its subject for credit, which tells it from an earlier try
 }
 
 // errAfterEnd is among a handler's errors once it has sent the end. The caller

@@ -27,10 +27,11 @@ type pump struct {
 	timed bool          // its context has a deadline
 
 	replied time.Duration // when the act returned, or 0
-	total   int64
+	summary summary
 	failure error
 
-	checked, viaTopic bool
+	credit            int64 // the last that was given
+	checked, viaTopic bool  // whether credit may go on the sender's subject is known, and it may not
 }
 
 func (p *pump) run(ctx context.Context, c call) {
@@ -64,7 +65,8 @@ func (p *pump) run(ctx context.Context, c call) {
 			recheck = time.After(goneGrace)
 		}
 		if verdict == nil && !state.ended && (beat || state.gone == 0) {
-			p.tell(state, decimal(p.taken.Load()))
+			p.credit = p.taken.Load()
+			p.tell(state, decimal(p.credit))
 		}
 	}
 	p.cancel(verdict)
@@ -103,43 +105,47 @@ func (p *pump) take(reply core.Raw, err error) {
 	if err != nil {
 		return
 	}
-	var s summary
-	if codec.Unmarshal(reply, &s) != nil || s.Chunks == nil {
-		p.failure = core.ErrInvalid.Withf("the action replied once, so it must be called with Act")
-		return
+	if codec.Unmarshal(reply, &p.summary) != nil || p.summary.Sender == "" {
+		wrongKind := core.Refuse(core.ErrInvalid, "the action replied once, so it must be called with Act")
+		wrongKind.NotRun, p.failure = false, wrongKind
 	}
-	p.total = *s.Chunks
 }
 
 // judge returns errWhole or a failure once the stream is over.
 func (p *pump) judge(ctx context.Context, state progress) error {
 	at, opened := now(), state.sender != ""
 	silent := at-max(state.heard, p.replied) > p.silence()
+	remote := opened && !state.local
+	summed := opened && p.failure == nil && p.summary.Sender == state.sender
 	switch {
-	case p.replied != 0 && p.failure == nil && state.count == p.total:
+	case summed && state.count == p.summary.Chunks:
 		return errWhole
 	case ctx.Err() != nil:
-		return core.AsError(context.Cause(ctx))
+		if own, ok := errors.AsType[*core.Error](context.Cause(ctx)); ok {
+			return own
+		}
+		return core.AsError(ctx.Err())
 	case p.failure != nil:
 		chunksDue := errors.Is(p.failure, errAfterEnd) || opened && len(core.AsError(p.failure).Hops) > 0
 		if chunksDue && !state.ended && !silent {
 			return nil
 		}
 		return p.failure
-	case p.replied != 0 && (state.ended || silent):
+	case summed && state.ended, p.replied != 0 && silent:
 		return errMissingChunk(state.count + 1)
 	case state.gone != 0 && !state.ended && at-state.gone >= goneGrace:
 		return errLost("the stream's sender has gone after %d chunks", state.count)
-	case opened && silent && (state.ended || p.many.sender(state.sender) == nil) && !(state.ended && p.patient(at-state.heard)):
+	case remote && !state.ended && p.many.conn.IsClosed():
+		return errClosed
+	case remote && !state.ended && silent:
 		return errLost("the stream's sender has been silent for %s, after %d chunks", p.silence(), state.count)
+	case state.ended && silent && at-state.heard > p.many.cfg.Idle: // middleware may run on after the handler
+		return errLost("the stream ended after %d chunks, but its result never came", state.count)
 	case p.replied != 0 || state.ended:
 		return nil
 	}
 	return p.stuck(state, at-time.Duration(p.moved.Load()))
 }
-
-// patient allows for middleware that runs after the handler has ended the stream.
-func (p *pump) patient(waited time.Duration) bool { return waited < cmp.Or(p.idle, p.many.cfg.Idle) }
 
 // stuck ends a stream that has made no progress for too long. A deadline takes the place of the default limits.
 func (p *pump) stuck(state progress, still time.Duration) error {
@@ -148,7 +154,7 @@ func (p *pump) stuck(state progress, still time.Duration) error {
 		idle, pause = Forever, Forever
 	}
 	idle, pause = cmp.Or(p.idle, state.idle, idle), cmp.Or(p.idle, pause)
-	switch full := state.received-p.taken.Load() >= p.window; {
+	switch full := state.received-p.credit >= p.window; {
 	case full && still > pause:
 		return errTimeUp(fmt.Sprintf("the caller read nothing for %s", pause))
 	case !full && still > idle:
@@ -162,9 +168,8 @@ func (p *pump) tell(state progress, word string) {
 	conn, data := p.many.conn, []byte(word)
 	if s := p.many.sender(state.sender); s != nil {
 		s.onCredit(data)
-		return
 	}
-	if state.sender == "" || conn == nil || !conn.IsConnected() {
+	if state.sender == "" || state.local || !conn.IsConnected() {
 		return
 	}
 	if !p.viaTopic {

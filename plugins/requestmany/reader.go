@@ -3,28 +3,42 @@ package requestmany
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"sync"
+
+	"github.com/patchbay-go/patchbay/core"
 )
 
 type reader struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	call   call
+	ctx  context.Context
+	call call
+	rest []byte
+	err  error
+
+	mu     sync.Mutex // Close may come while a Read waits
 	from   *receiver
-	rest   []byte
-	err    error
+	closed bool
 }
 
-func newReader(ctx context.Context, c call) *reader {
-	r := &reader{call: c}
-	r.ctx, r.cancel = context.WithCancel(ctx)
-	return r
+var errReaderClosed = core.AsError(fmt.Errorf("the reader is closed: %w", context.Canceled))
+
+func (r *reader) open() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return errReaderClosed
+	}
+	if r.from == nil {
+		r.from = r.call.open(r.ctx)
+	}
+	return nil
 }
 
 // fill leaves unread bytes in rest, or returns how the stream ended.
 func (r *reader) fill() error {
-	if r.from == nil {
-		r.from = r.call.open(r.ctx)
+	if err := r.open(); err != nil {
+		return err
 	}
 	r.from.touch() // reading slowly within one chunk is progress too
 	for len(r.rest) == 0 && r.err == nil {
@@ -34,15 +48,11 @@ func (r *reader) fill() error {
 			r.rest = append(r.rest, '\n')
 		}
 	}
-	if r.err == nil {
-		return nil
-	}
-	r.cancel()
 	switch {
 	case errors.Is(r.err, errWhole):
 		return io.EOF
 	case errors.Is(r.err, io.EOF): // a handler's own, which many readers would take for the end
-		return ErrTruncated.Withf("%w: %v", io.ErrUnexpectedEOF, r.err.Error())
+		return ErrTruncated.Withf("%w: %s", io.ErrUnexpectedEOF, r.err.Error())
 	}
 	return r.err
 }
@@ -70,8 +80,11 @@ func (r *reader) WriteTo(w io.Writer) (total int64, err error) {
 	return total, err
 }
 
-// Close may be called while a Read waits.
 func (r *reader) Close() error {
-	r.cancel()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed = true; r.from != nil {
+		r.from.cancel(errReaderClosed)
+	}
 	return nil
 }

@@ -37,6 +37,7 @@ type receiver struct {
 type progress struct {
 	opening
 	sender   string // its subject for credit, or "" before it opens
+	local    bool   // it is in this host
 	count    int64
 	received int64 // the chunks' cost
 	ended    bool
@@ -55,11 +56,12 @@ func (c call) open(ctx context.Context) *receiver {
 	r.touch()
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	ctx, r.cancel = context.WithCancelCause(ctx)
 	if m.stopped {
+		r.cancel(nil)
 		r.chunks.close(core.Refuse(core.ErrUnavailable, "the host of %q has stopped", m.host.Name()))
 		return r
 	}
-	ctx, r.cancel = context.WithCancelCause(ctx)
 	m.receivers[r.inbox] = r
 	m.receiving.Go(func() {
 		defer r.cancel(nil)
@@ -123,7 +125,7 @@ func (r *receiver) accept(msg *nats.Msg) error {
 		return nil
 	}
 	if text := msg.Header.Get(headerOpen); text != "" {
-		return r.begin(text, msg.Reply)
+		return r.begin(text, msg)
 	}
 	if r.sender == "" {
 		return ErrTruncated.Withf("the stream's opening is missing")
@@ -152,15 +154,15 @@ func (r *receiver) accept(msg *nats.Msg) error {
 }
 
 // begin takes an opening. A second one means that middleware has repeated the call.
-func (r *receiver) begin(text, sender string) error {
+func (r *receiver) begin(text string, msg *nats.Msg) error {
 	o, ok := parseOpening(text)
-	if _, named := topicOf(sender); !ok || !named {
+	if _, named := topicOf(msg.Reply); !ok || !named {
 		return core.ErrInternal.Withf("the service opened the stream in an unknown way")
 	}
 	if r.count > 0 {
 		return ErrTruncated.Withf("the call was repeated after %d chunks", r.count)
 	}
-	r.progress = progress{opening: o, sender: sender, heard: now()}
+	r.progress = progress{opening: o, sender: msg.Reply, local: msg.Sub == nil, heard: now()}
 	r.touch()
 	return nil
 }

@@ -68,6 +68,7 @@ type exchange struct {
 	reconnects uint64
 	replies    *queue[*nats.Msg]
 	buffered   atomic.Int64
+	lastAt     atomic.Int64 // when the latest reply came
 	seen       int
 }
 
@@ -131,6 +132,7 @@ func (x *exchange) send(ctx context.Context, msg *nats.Msg) (*nats.Subscription,
 		case x.buffered.Add(weigh(reply)) > x.buffer:
 			x.replies.close(ErrTruncated.Withf("%w: the loop is more than %s behind", nats.ErrSlowConsumer, core.Size(x.buffer)))
 		default:
+			x.lastAt.Store(int64(now()))
 			x.replies.put(reply)
 		}
 	})
@@ -158,7 +160,7 @@ func weigh(msg *nats.Msg) int64 { return int64(msg.Size() + messageWeight) }
 
 // next returns a reply, or else how the request ended. Its timers run only while it waits.
 func (x *exchange) next(ctx context.Context) (*nats.Msg, End, error) {
-	_, hasDeadline := ctx.Deadline()
+	deadline, hasDeadline := ctx.Deadline()
 	var timeUp End
 	for {
 		expired := ctx.Err()
@@ -171,10 +173,10 @@ func (x *exchange) next(ctx context.Context) (*nats.Msg, End, error) {
 			return reply, "", nil
 		case closed:
 			return nil, EndError, reason
+		case timeUp == EndStall && expired == nil || expired != nil && x.stalledBy(deadline):
+			return nil, EndStall, x.shortfall(ErrStalled, false)
 		case expired != nil || timeUp == EndDeadline:
 			return nil, EndDeadline, x.shortfall(context.DeadlineExceeded, x.seen == 0 || x.stall > 0)
-		case timeUp == EndStall:
-			return nil, EndStall, x.shortfall(ErrStalled, false)
 		}
 		limit, end := x.timeout, EndDeadline
 		if x.seen > 0 && x.stall > 0 && (hasDeadline || x.stall < limit) {
@@ -190,6 +192,11 @@ func (x *exchange) next(ctx context.Context) (*nats.Msg, End, error) {
 		timer.Stop()
 		x.timeout -= time.Since(began)
 	}
+}
+
+// stalledBy reports whether the replies had stalled before a deadline that a slow loop has let pass.
+func (x *exchange) stalledBy(deadline time.Time) bool {
+	return x.seen > 0 && x.stall > 0 && deadline.Sub(epoch)-time.Duration(x.lastAt.Load()) >= x.stall
 }
 
 // shortfall returns the error, if any, of a request whose time has run out.

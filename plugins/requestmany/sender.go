@@ -150,11 +150,17 @@ func (s *sender) watch(idle time.Duration) {
 		case !s.local && quiet > s.silence():
 			s.cancel(errLost("the caller has been silent for %s", s.silence()))
 		default:
-			_ = s.announce(headerBeat) // the caller notices their absence
+			if errors.Is(s.announce(headerBeat), nats.ErrConnectionClosed) { // other failures may pass
+				s.cancel(errClosed)
+			}
 		}
 	}
 }
 
 func errIdle(idle time.Duration) error { return errTimeUp(fmt.Sprintf("no chunk came for %s", idle)) }
 
-func errTimeUp(why string) error { return ErrTruncated.Withf("%s: %w", why, context.DeadlineExceeded) }
+func errTimeUp(why string) error {
+	e := ErrTruncated.Withf("%s: %w", why, context.DeadlineExceeded)
+	e.Code = core.AsError(context.DeadlineExceeded).Code
+	return e
+}

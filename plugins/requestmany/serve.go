@@ -84,7 +84,7 @@ func (m *Many) serve(ctx context.Context, format string, handle func(context.Con
 	case err != nil || plain:
 		return nil, err // an empty reply is a plain client's sentinel
 	}
-	return codec.Marshal(summary{&s.count})
+	return codec.Marshal(summary{s.count, s.subject})
 }
 
 func (m *Many) maxChunk() int {

@@ -128,7 +128,7 @@ func (b *Bytes[In]) Act(ctx context.Context, m *Many, in In, opts ...core.CallOp
 
 // Reader returns the stream as a reader, as [Many.Reader] does.
 func (b *Bytes[In]) Reader(ctx context.Context, m *Many, in In, opts ...core.CallOption) io.ReadCloser {
-	return newReader(ctx, b.call(m, in, opts))
+	return &reader{ctx: ctx, call: b.call(m, in, opts)}
 }
 
 // AddStream is the untyped form of [Stream.Add].
@@ -155,7 +155,7 @@ func (m *Many) Bytes(ctx context.Context, pattern string, in any, opts ...core.C
 // Reader returns a stream's bytes, or its values as lines of JSON. The first
 // Read starts the call, only a whole stream ends in io.EOF, and Close cancels the handler.
 func (m *Many) Reader(ctx context.Context, pattern string, in any, opts ...core.CallOption) io.ReadCloser {
-	return newReader(ctx, m.call(pattern, in, opts))
+	return &reader{ctx: ctx, call: m.call(pattern, in, opts)}
 }
 
 // call is a stream that has yet to be opened.
@@ -191,9 +191,8 @@ func asBytes(c chunk) ([]byte, error) { return c.data, nil }
 
 func chunks[T any](ctx context.Context, c call, decode func(chunk) (T, error)) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
 		r := c.open(ctx)
+		defer r.cancel(nil)
 		for {
 			var value T
 			next, err := r.next(ctx)

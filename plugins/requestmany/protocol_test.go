@@ -1,0 +1,26 @@
+package requestmany
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzHeaders(f *testing.F) {
+	for _, seed := range []string{"_INBOX.a.b 4194304 1s", "json 10s true false", "bytes 0s false true", "a..b 1 -1s", "  "} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if o, err := parseOrder(text); err == nil {
+			require.NotContains(t, o.inbox, "\n")
+			again, err := parseOrder(o.String())
+			require.NoError(t, err)
+			require.Equal(t, o, again)
+		}
+		if o, ok := parseOpening(text); ok {
+			again, ok := parseOpening(o.String())
+			require.True(t, ok)
+			require.Equal(t, o, again)
+		}
+	})
+}
