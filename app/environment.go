@@ -28,9 +28,7 @@ func (f flags) override(c *Config) (natsContext string) {
 	if cmp.Or(os.Getenv("NATS_CREDS"), os.Getenv("NATS_NKEY"), os.Getenv("NATS_JWT")) != "" {
 		n.Creds, n.NKey, n.JWT, n.Seed = "", "", "", ""
 	}
-	if f.context == "" {
-		fromEnv(&n.URL, "NATS_URL")
-	}
+	fromEnv(&n.URL, "NATS_URL")
 	fromEnv(&n.User, "NATS_USER")
 	fromEnv(&n.Password, "NATS_PASSWORD")
 	fromEnv(&n.Token, "NATS_TOKEN")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 
@@ -170,11 +171,10 @@ func (p *program) open(ctx context.Context, name string, client bool, logger *sl
 			sources = append(sources, source)
 		}
 	}
-	conn, err := connect.Open(ctx, connect.Request{Config: p.NATS, Context: p.natsContext, Name: name, Client: client, Logger: logger}, sources...)
-	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
-		err = fmt.Errorf("connecting took too long: %w", err)
+	if p.natsContext != "" && p.NATS.URL != "" && p.NATS.URL == os.Getenv("NATS_URL") {
+		logger.Warn("NATS_URL replaces the context's URL, as in the nats CLI", "context", p.natsContext)
 	}
-	return conn, err
+	return connect.Open(ctx, connect.Request{Config: p.NATS, Context: p.natsContext, Name: name, Client: client, Logger: logger}, sources...)
 }
 
 // needRestart refuses, by name, what next changes that a reload cannot.

@@ -5,6 +5,7 @@ package settings
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -64,7 +65,7 @@ func Parse(name string, data []byte) (*File, error) {
 		return nil, err
 	}
 	f := &File{name: name, dir: dir, lines: map[string]int{}}
-	documents := yaml.NewDecoder(bytes.NewReader(data))
+	documents := yaml.NewDecoder(bytes.NewReader(jsonAsYAML(data)))
 	for {
 		var document yaml.Node
 		switch err := documents.Decode(&document); {
@@ -79,6 +80,20 @@ func Parse(name string, data []byte) (*File, error) {
 			f.root = document.Content[0]
 		}
 	}
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// jsonAsYAML respells the strings of a JSON file, since YAML lacks some of their escapes.
+func jsonAsYAML(data []byte) []byte {
+	if !json.Valid(bytes.TrimPrefix(data, []byte("\ufeff"))) {
+		return data
+	}
+	return jsonString.ReplaceAllFunc(data, func(quoted []byte) []byte {
+		var text string
+		_ = json.Unmarshal(quoted, &text) // the file is valid
+		return strconv.AppendQuote(nil, text)
+	})
 }
 
 var syntaxLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)

@@ -1,0 +1,57 @@
+// Monolith is an existing fx application with net/http, to which one option adds
+// a host. Folder plain has the same without fx.
+//
+//	go run ./examples/monolith
+//	curl localhost:8080/price/cable
+//
+// With NATS_URL set, other processes can call its actions too.
+package main
+
+import (
+	"context"
+	"flag"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"go.uber.org/fx"
+
+	"github.com/patchbay-go/patchbay/app"
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/examples/monolith/shop"
+)
+
+func main() {
+	address := flag.String("listen", "127.0.0.1:8080", "HTTP address")
+	flag.Parse()
+	fx.New(application(*address)).Run()
+}
+
+func application(address string) fx.Option {
+	return fx.Options(
+		fx.Provide(slog.Default, shop.NewCatalog, shop.Handler),
+		fx.Supply(&http.Server{Addr: address, ReadHeaderTimeout: 5 * time.Second}),
+		app.Module(app.Name("shop"), app.ProvidedLogger(), app.Routes(shop.Routes)),
+		fx.Invoke(serveHTTP),
+	)
+}
+
+// serveHTTP uses the host's Open and Close, because the server feeds the host:
+// it takes requests once the routes are live, and finishes them before they go.
+func serveHTTP(host *core.Host, server *http.Server, handler http.Handler) error {
+	server.Handler = handler
+	return host.Hook(core.Hook{
+		Name: "http",
+		Open: func(context.Context) error {
+			listener, err := net.Listen("tcp", server.Addr)
+			if err != nil {
+				return err
+			}
+			server.Addr = listener.Addr().String()
+			go server.Serve(listener) //nolint:errcheck // it ends with Shutdown
+			return nil
+		},
+		Close: server.Shutdown,
+	})
+}

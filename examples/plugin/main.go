@@ -1,0 +1,26 @@
+// Plugin is a service with a third-party plugin, which is in folder tally.
+//
+//	go run ./examples/plugin run --config examples/plugin/patchbay.yaml
+//	go run ./examples/plugin act topic:tally --config examples/plugin/patchbay.yaml
+package main
+
+import (
+	"context"
+
+	"github.com/patchbay-go/patchbay/app"
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/examples/plugin/tally"
+	"github.com/patchbay-go/patchbay/plugins/embedded"
+)
+
+func main() {
+	app.Main(app.Plugins(embedded.Plugin, tally.Plugin), app.Routes(routes))
+}
+
+// Fx fills in the host and the plugin's value.
+func routes(host *core.Host, counts *tally.Tally) error {
+	_, err := host.Add("topic:tally", func(context.Context, *core.Request) (any, error) {
+		return map[string]int64{"calls": counts.Calls.Load(), "slow": counts.Slow.Load()}, nil
+	})
+	return err
+}
