@@ -28,7 +28,10 @@ func (t *Telemetry) observeCalling(next core.Handler) core.Handler {
 		header := req.Header
 		ctx, given := outgoingParent(ctx, req)
 		if !given || o.sinks.traces(headerValue(header, traceparent)) {
-			ctx = t.startCall(ctx, &o, req)
+			var current trace.SpanContext
+			if ctx, current = t.startSpan(ctx, &o, req); current.IsValid() {
+				req.Header = withTrace(header, current)
+			}
 		}
 		o.begin()
 		defer func() {
@@ -43,18 +46,6 @@ func (t *Telemetry) observeCalling(next core.Handler) core.Handler {
 	}
 }
 
-// startCall starts a caller's span, if one is due, and puts the trace context into the request.
-func (t *Telemetry) startCall(ctx context.Context, o *observation, req *core.Request) context.Context {
-	current := trace.SpanContextFromContext(ctx)
-	if s := o.sinks; s.tracer != nil && (!current.IsValid() || current.IsSampled() || s.resample) {
-		ctx, current = t.startSpan(ctx, o, req)
-	}
-	if current.IsValid() {
-		req.Header = withTrace(req.Header, current)
-	}
-	return ctx
-}
-
 func (t *Telemetry) observeServing(next core.Handler) core.Handler {
 	return func(ctx context.Context, req *core.Request) (any, error) {
 		o := observation{sinks: t.sinks.Load(), operation: t.seriesOfRoute(req.Route).operation(req.Kind)}
@@ -63,7 +54,10 @@ func (t *Telemetry) observeServing(next core.Handler) core.Handler {
 			ctx = &remoteParent{ctx, parent, stateOf(req.Header)}
 		}
 		if o.sinks.traces(parent) {
-			ctx, _ = t.startSpan(ctx, &o, req)
+			var current trace.SpanContext
+			if ctx, current = t.startSpan(ctx, &o, req); o.span == nil {
+				ctx = trace.ContextWithSpanContext(ctx, current) // nested calls follow the decision
+			}
 		}
 		o.begin()
 		defer o.end(ctx)
@@ -75,10 +69,22 @@ func (t *Telemetry) observeServing(next core.Handler) core.Handler {
 	}
 }
 
+// startSpan starts a span if one is due, and returns the trace context to pass on.
 func (t *Telemetry) startSpan(ctx context.Context, o *observation, req *core.Request) (context.Context, trace.SpanContext) {
-	ctx, span := o.sinks.tracer.Start(ctx, o.operation.spanName, o.operation.spanStart...)
+	s, current := o.sinks, trace.SpanContextFromContext(ctx)
+	if s.tracer == nil || current.IsValid() && !current.IsSampled() && !s.resample {
+		return ctx, current
+	}
+	if !current.IsValid() {
+		if ctx, current = s.newRoot(ctx); current.IsValid() {
+			return ctx, current
+		}
+	}
+	// Attributes come after the start, which would copy them even for a span that is dropped.
+	ctx, span := s.tracer.Start(ctx, o.operation.spanName, o.operation.spanStart...)
 	if span.IsRecording() {
 		o.span = span
+		span.SetAttributes(o.operation.attributes...)
 		span.SetAttributes(
 			semconv.MessagingDestinationName(req.Topic), semconv.MessagingMessageBodySize(len(req.Body)), semconv.MessagingClientID(t.host.ID()),
 		)

@@ -78,13 +78,7 @@ func (t *Telemetry) exportTraces(ctx context.Context, p protocol) (*sdktrace.Tra
 	if err != nil {
 		return nil, fmt.Errorf("exporting traces: %w", err)
 	}
-	return sdktrace.NewTracerProvider(sdktrace.WithResource(t.resource), sdktrace.WithBatcher(exporter)), nil
-}
-
-// samplerIgnoresParent reports whether OTEL_TRACES_SAMPLER may sample a trace that arrives unsampled.
-func samplerIgnoresParent() bool {
-	name := strings.ToLower(strings.TrimSpace(os.Getenv("OTEL_TRACES_SAMPLER")))
-	return name == "always_on" || name == "traceidratio"
+	return sdktrace.NewTracerProvider(sdktrace.WithResource(t.resource), sdktrace.WithBatcher(exporter), sdktrace.WithIDGenerator(ids{})), nil
 }
 
 func (t *Telemetry) exportMetrics(ctx context.Context, p protocol) (*sdkmetric.MeterProvider, error) {

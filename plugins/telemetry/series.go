@@ -132,7 +132,7 @@ func (s *series) newOperation(kind core.Kind) *operation {
 	attributes := slices.Clip(append(s.label.attributes(), step, semconv.MessagingOperationName(name), kindKey.String(kind.String())))
 	return &operation{
 		side: s.side, spanName: name + " " + s.label.title(), attributes: attributes, succeeded: s.side.newCell(attributes),
-		spanStart: []trace.SpanStartOption{trace.WithSpanKind(spanKind), trace.WithAttributes(attributes...)},
+		spanStart: []trace.SpanStartOption{trace.WithSpanKind(spanKind)},
 	}
 }
 

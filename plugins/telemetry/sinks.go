@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
@@ -17,7 +18,8 @@ const flushTime = 5 * time.Second
 
 // sinks are where calls are recorded, beside the plugin's own counts.
 type sinks struct {
-	tracer      trace.Tracer // nil if nothing takes spans
+	tracer      trace.Tracer     // nil if nothing takes spans
+	roots       sdktrace.Sampler // may be nil
 	resample    bool
 	instruments [2]*instruments // by role; nil without an application's provider
 	closers     []func(context.Context) error
@@ -49,7 +51,8 @@ func (t *Telemetry) openTraces(ctx context.Context, s *sinks) error {
 		if err != nil {
 			return err
 		}
-		provider, s.resample, s.closers = own, samplerIgnoresParent(), append(s.closers, own.Shutdown)
+		provider, s.closers = own, append(s.closers, own.Shutdown)
+		s.roots, s.resample = samplerOfEnvironment()
 	}
 	s.tracer = provider.Tracer(scopeName, trace.WithSchemaURL(semconv.SchemaURL))
 	return nil
