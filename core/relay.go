@@ -34,7 +34,7 @@ func (h *Host) forward(c *call, start time.Duration) time.Duration {
 	if c.meta != nil {
 		out.frame.Meta = c.meta.encoded
 	}
-	body, err := h.route(c, &out)
+	body, err := h.relayOn(c, &out)
 	c.end()
 	c.to.header = out.replyHeader
 	c.answer(body, err)
