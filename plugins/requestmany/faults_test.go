@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 )
 
@@ -95,6 +96,36 @@ func TestStopLetsAStreamFinishWithinTheGrace(t *testing.T) {
 	require.NoError(t, await(t, stopped))
 }
 
+func TestARelayStopsDespiteAnEndlessStream(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	addRelays(t, s)
+	service, relay := join(t, s, "tax"), s.Host(t, "stopping")
+	caller := setting{host: core.Config{TopicOnly: true}}.start(t, "caller", s.Connect(t))
+	added(t)(relay.Add("topic:tax,cmd:other", func(context.Context, *core.Request) (any, error) { return nil, nil }))
+	// The server picks the relay, so open enough streams for some to pass through this one.
+	errs := make(chan error, 100)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	hold := make(chan struct{})
+	added(t)(service.AddStream("topic:tax,cmd:feed", func(ctx context.Context, _ *core.Request, _ func(any) error) error {
+		hold <- struct{}{}
+		<-ctx.Done()
+		return nil
+	}))
+	for range cap(errs) {
+		go func() {
+			_, err := collect(caller.Stream(ctx, "topic:tax,cmd:feed", nil))
+			errs <- err
+		}()
+		await(t, hold)
+	}
+	require.NoError(t, relay.Stop(ctx))
+	err := await(t, errs)
+	require.ErrorIs(t, err, core.ErrUnavailable)
+	require.ErrorContains(t, err, "relayed the stream")
+}
+
 // A hand-made sender on a real server leaves out what a network could lose.
 func TestLostChunksAreErrors(t *testing.T) {
 	t.Parallel()
@@ -174,6 +205,23 @@ func TestAPlainClientReadsToTheEmptySentinel(t *testing.T) {
 	got, err := collect(requestmany.RequestOn(t.Context(), conn, msg, requestmany.Sentinel(requestmany.Empty)))
 	require.ErrorIs(t, err, errDisk)
 	assert.Len(t, got, 1)
+}
+
+func TestAStreamAcrossAccounts(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, patchbaytest.Config(`accounts {
+		A { users = [{user: tax, password: p}], exports = [{service: tax, response_type: stream}] }
+		B { users = [{user: caller, password: p}], imports = [{service: {account: A, subject: tax}}] }
+	}`))
+	service, caller := setting{}.start(t, "tax", login(t, s, "tax")), setting{}.start(t, "caller", login(t, s, "caller"))
+	added(t)(count.Add(service.Many, counting))
+	got, err := collect(caller.Request(t.Context(), "tax", []byte(`{"cmd":"count","n":3}`), requestmany.Sentinel(requestmany.Empty)))
+	require.NoError(t, err)
+	assert.Len(t, got, 3)
+
+	hasty := setting{host: core.Config{Heartbeat: 300 * time.Millisecond}}.start(t, "caller", login(t, s, "caller"))
+	_, err = collect(count.Act(t.Context(), hasty.Many, upTo{endless}))
+	require.ErrorIs(t, err, requestmany.ErrTruncated)
 }
 
 func TestAStreamToAPlainClientEnds(t *testing.T) {

@@ -89,10 +89,10 @@ func gather[T any](ctx context.Context, m *Many, pattern string, in any, opts []
 		round := func(instances []core.Instance) bool {
 			outcomes, waiting = make(chan outcome[T], len(instances)), len(instances)
 			for _, instance := range instances {
-				go func() {
+				m.workers.do(func() {
 					value, err := act(ctx, append(slices.Clip(opts), asGather, core.To(instance.ID)))
 					outcomes <- outcome[T]{Answer[T]{instance, value}, err, err != nil && isLate(ctx, err, deadline)}
-				}()
+				})
 			}
 			for waiting > 0 {
 				o := <-outcomes

@@ -63,6 +63,8 @@ type Many struct {
 	inbox string // starts the subjects of the chunks that this host reads
 	sub   *nats.Subscription
 
+	workers workers
+
 	overdue   context.Context // ends when a stopping host's grace is over
 	expire    context.CancelFunc
 	receiving sync.WaitGroup
@@ -83,7 +85,7 @@ func New(host *core.Host, cfg Config) (*Many, error) {
 		return nil, err
 	}
 	m := &Many{
-		host: host, conn: host.Conn(), cfg: cfg, inbox: nats.InboxPrefix + rand.Text(),
+		host: host, conn: host.Conn(), cfg: cfg, inbox: nats.InboxPrefix + rand.Text(), workers: make(workers),
 		receivers: map[string]*receiver{}, senders: map[string]*sender{}, taps: map[string]*tap{}, unlisted: map[string]bool{},
 	}
 	if m.conn != nil {
