@@ -1,0 +1,162 @@
+package streaming
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// Message is what a bridged handler can decode.
+type Message[T any] struct {
+	Data       T         `json:"data"`
+	Subject    string    `json:"subject"`
+	Sequence   uint64    `json:"sequence"`
+	Time       time.Time `json:"time"`
+	Deliveries int       `json:"deliveries"`
+	Attempt    int       `json:"attempt"`
+}
+
+var messageFields = []string{"data", "subject", "sequence", "time", "deliveries", "attempt"}
+
+// Subscribe acts on each message of a subject as topic:natss.<subject>, with
+// the fields of Message. Success acknowledges it, and an error retries it.
+//
+// Before the host starts it only declares the subscription, and Start reports
+// what the server refuses. Ctx bounds the set-up, not the subscription.
+func (s *Streams) Subscribe(ctx context.Context, o Subscription) (*Sub, error) {
+	sub, err := s.newSub(o)
+	if err != nil {
+		return nil, err
+	}
+	if strings.TrimSpace(o.Pattern) != "" {
+		sub.fields = "," + o.Pattern
+	}
+	pattern := patternOf(o.Subject) + sub.fields
+	if err := checkFields(pattern); err != nil {
+		return nil, invalid(fmt.Errorf("subscription to %q: pattern: %w", o.Subject, err))
+	}
+	sub.match = sub.matchBridged
+	// The handler is somebody else's route. This listener only makes the subscription show in Host.Routes.
+	ignore := func(context.Context, *core.Request) error { return nil }
+	return s.add(ctx, sub, func(opts []core.RouteOption) (*core.Route, error) {
+		return s.host.On(pattern, ignore, append(opts, core.Queue(sub.id.consumer))...)
+	})
+}
+
+func checkFields(pattern string) error {
+	_, fields, err := core.ParsePattern(pattern)
+	for _, f := range fields {
+		if f.Value == nil || slices.Contains(messageFields, strings.ToLower(f.Key)) {
+			return fmt.Errorf("field %q must be a plain value, and none of %s", f.Key, strings.Join(messageFields, ", "))
+		}
+	}
+	return err
+}
+
+// job runs one attempt at a message.
+type job func(context.Context) error
+
+func (s *Sub) matchBridged(d *Delivery) (job, error) {
+	// Unchecked, a body such as `1,"admin":true` would add fields to the message.
+	if !json.Valid(d.data) {
+		return nil, ErrParse.Withf("the body is not JSON")
+	}
+	host, pattern, body := s.streams.host, patternOf(d.Subject)+s.fields, d.envelope()
+	if s.opts.Forward {
+		return s.forward(pattern, body, d)
+	}
+	route, req, err := host.Match(pattern, body)
+	switch {
+	case errors.Is(err, core.ErrNotFound):
+		return nil, ErrNoHandler.Withf("this host has no action for %s", pattern)
+	case err != nil:
+		return nil, ErrParse.Withf("%w", err)
+	}
+	return serve(route, req, d), nil
+}
+
+func (d *Delivery) envelope() []byte {
+	b := append(make([]byte, 0, len(d.data)+len(d.Subject)+160), `{"subject":`...)
+	b = append(b, quote(d.Subject)...)
+	b = strconv.AppendUint(append(b, `,"sequence":`...), d.Sequence, 10)
+	b = d.Time.AppendFormat(append(b, `,"time":"`...), time.RFC3339Nano)
+	b = strconv.AppendInt(append(b, `","deliveries":`...), int64(d.Deliveries), 10)
+	b = strconv.AppendInt(append(b, `,"attempt":`...), int64(d.Attempt), 10)
+	return append(append(append(b, `,"data":`...), d.data...), '}')
+}
+
+func serve(route *core.Route, req *core.Request, d *Delivery) job {
+	req.Kind, req.InProcess = core.KindDurable, true
+	for key, value := range d.trace {
+		req.SetHeader(key, value)
+	}
+	return func(ctx context.Context) error {
+		if _, err := route.Serve(ctx, req); err != nil {
+			return route.Failure(err) // tells a nested call's "invalid" from this message's
+		}
+		return nil
+	}
+}
+
+func (s *Sub) forward(pattern string, body []byte, d *Delivery) (job, error) {
+	if !s.streams.conn().IsConnected() {
+		return nil, ErrNoHandler.Withf("the host is not connected")
+	}
+	opts := []core.CallOption{core.As(core.KindDurable)}
+	for key, value := range d.trace {
+		opts = append(opts, core.Header(key, value))
+	}
+	return func(ctx context.Context) error {
+		err := s.streams.host.Act(ctx, pattern, body, nil, opts...)
+		if core.NotRun(err) && (errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrNotFound) || errors.Is(err, core.ErrOverloaded)) {
+			return unreachable{ErrNoHandler.Withf("%w", err)}
+		}
+		return err
+	}, nil
+}
+
+// unreachable is a forwarded call that reached no handler. No handler can return one.
+type unreachable struct{ error }
+
+// PublishInput is the message of the action topic:natss,cmd:publish.
+type PublishInput struct {
+	Subject string          `json:"subject"`
+	Data    json.RawMessage `json:"data"`
+	ID      string          `json:"id,omitempty"`
+}
+
+// Validate requires the data, so that a misspelt field is not stored as nothing.
+func (in PublishInput) Validate() error {
+	if len(in.Data) == 0 {
+		return errors.New(`field "data" is missing`)
+	}
+	return checkSubject(in.Subject)
+}
+
+var publishAction = core.Define[PublishInput, Ack]("topic:" + bridgeTopic + ",cmd:publish")
+
+func (s *Streams) addPublishAction() error {
+	var opts []core.RouteOption
+	if len(s.cfg.Expose) == 0 {
+		opts = append(opts, core.Local())
+	}
+	_, err := publishAction.Add(s.host, func(ctx context.Context, in PublishInput) (Ack, error) {
+		exposed := slices.ContainsFunc(s.cfg.Expose, func(filter string) bool { return covers(filter, in.Subject) })
+		if !exposed && !core.RequestFrom(ctx).InProcess {
+			return Ack{}, core.ErrForbidden.Withf("service %q does not expose subject %q", s.host.Name(), in.Subject)
+		}
+		var opts []PublishOption
+		if in.ID != "" {
+			opts = append(opts, ID(in.ID))
+		}
+		return s.Publish(ctx, in.Subject, core.Raw(in.Data), opts...)
+	}, opts...)
+	return err
+}

@@ -1,0 +1,9 @@
+// Package streaming stores messages in JetStream and delivers each at least
+// once, with the options of NATS Streaming.
+//
+// [Streams.Subscribe] bridges a subject to the host's patterns: each message is
+// acted on as topic:natss.<subject>. [Define] gives a subject a Go type instead.
+// By default a subscription is durable under the service's name, starts at the
+// first stored message, retries failures with a growing delay, and then moves
+// them to a dead-letter stream.
+package streaming

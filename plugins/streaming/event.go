@@ -1,0 +1,95 @@
+package streaming
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// Event is a stored subject with a Go type, which publishers and handlers
+// share. With core.Raw as its type, the body is any bytes.
+type Event[T any] struct{ subject string }
+
+// Define returns a typed event. A bad subject is reported by Publish and On.
+func Define[T any](subject string) *Event[T] { return &Event[T]{subject} }
+
+// Subject returns the subject as it was given.
+func (e *Event[T]) Subject() string { return e.subject }
+
+// Publish stores the event, as Streams.Publish does.
+func (e *Event[T]) Publish(ctx context.Context, host *core.Host, event T, opts ...PublishOption) (Ack, error) {
+	s, err := of(host)
+	if err != nil {
+		return Ack{}, err
+	}
+	return s.Publish(ctx, e.subject, event, opts...)
+}
+
+// PublishAsync stores the event, as Streams.PublishAsync does.
+func (e *Event[T]) PublishAsync(ctx context.Context, host *core.Host, event T, opts ...PublishOption) *Receipt {
+	s, err := of(host)
+	if err != nil {
+		return failed(err)
+	}
+	return s.PublishAsync(ctx, e.subject, event, opts...)
+}
+
+// On handles the event with the default Subscription.
+func (e *Event[T]) On(host *core.Host, handle func(context.Context, T) error, opts ...core.RouteOption) (*Sub, error) {
+	return e.Subscribe(context.Background(), host, Subscription{}, handle, opts...)
+}
+
+// Subscribe handles the event, before or after the host starts. The
+// subscription's Subject can be empty, or narrow the event's wildcard. If T has
+// a Validate() error method, it runs before handle. The options apply to the
+// handler's route, which is local to the host.
+func (e *Event[T]) Subscribe(ctx context.Context, host *core.Host, o Subscription, handle func(context.Context, T) error, opts ...core.RouteOption) (*Sub, error) {
+	s, err := of(host)
+	if err != nil {
+		return nil, err
+	}
+	switch o.Subject = cmp.Or(o.Subject, e.subject); {
+	case handle == nil:
+		return nil, core.ErrInvalid.Withf("the handler is nil")
+	case !covers(e.subject, o.Subject):
+		return nil, core.ErrInvalid.Withf("subject %q is not within the event's, %q", o.Subject, e.subject)
+	case o.Pattern != "" || o.Forward:
+		return nil, core.ErrInvalid.Withf("only a bridged subscription can have Pattern or Forward")
+	}
+	sub, err := s.newSub(o)
+	if err != nil {
+		return nil, err
+	}
+	topic := topicOf(o.Subject)
+	sub.match = func(d *Delivery) (job, error) {
+		req := &core.Request{Topic: topic, Body: d.data}
+		if d.Subject != o.Subject {
+			req.Topic = topicOf(d.Subject)
+		}
+		return serve(sub.route, req, d), nil
+	}
+	// The second field keeps bridged messages, and other subscriptions, off this route.
+	pattern := patternOf(o.Subject) + ",consumer:" + quote(sub.id.consumer)
+	return s.add(ctx, sub, func(own []core.RouteOption) (*core.Route, error) {
+		return host.Add(pattern, func(ctx context.Context, req *core.Request) (any, error) {
+			event, err := decode[T](req)
+			if err != nil {
+				return nil, err
+			}
+			return nil, handle(ctx, event)
+		}, append(append(own, core.Types(reflect.TypeFor[T](), nil)), opts...)...)
+	})
+}
+
+func decode[T any](req *core.Request) (event T, err error) {
+	if raw, ok := any(&event).(*core.Raw); ok {
+		*raw = append(*raw, req.Body...) // the original is kept for a dead letter
+	} else if len(req.Body) == 0 {
+		err = ErrParse.Withf("the body is empty")
+	} else if err = req.Decode(&event); err != nil {
+		err = ErrParse.Withf("%w", err)
+	}
+	return event, err
+}

@@ -1,0 +1,228 @@
+package streaming
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/patchbay-go/patchbay/codec"
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// resendAfter is the first wait for a stream's answer. Each further one is twice as long.
+const resendAfter = time.Second
+
+var (
+	errNoStream = errors.New("no stream answers")
+	errBusy     = errors.New("the stream asks to slow down")
+	errStopped  = core.ErrUnavailable.Withf("the host has stopped")
+)
+
+// writer sends messages to streams and pairs them with their answers.
+type writer struct {
+	nc     *nats.Conn
+	inbox  string
+	sub    *nats.Subscription
+	life   context.Context
+	cancel context.CancelFunc
+
+	mu      sync.Mutex // also guards every lane
+	last    uint64
+	waiting map[uint64]*write
+}
+
+// write is one message on its way to a stream.
+type write struct {
+	msg    *nats.Msg
+	answer chan answer
+
+	// Guarded by writer.mu.
+	id      uint64
+	flying  *lane // it is sent on its own, and not yet answered
+	batched bool  // a lane has it, and will send it
+	ended   bool
+}
+
+type answer struct {
+	ack Ack
+	err error
+}
+
+func newWrite(msg *nats.Msg) *write { return &write{msg: msg, answer: make(chan answer, 1)} }
+
+func (w *write) tell(a answer) {
+	select {
+	case w.answer <- a:
+	default: // it was sent twice, and one answer is enough
+	}
+}
+
+func (w *writer) start(nc *nats.Conn) (err error) {
+	w.nc, w.inbox, w.waiting = nc, nc.NewInbox()+".", map[uint64]*write{}
+	if w.sub, err = nc.Subscribe(w.inbox+"*", w.onAnswer); err != nil {
+		return err
+	}
+	w.life, w.cancel = context.WithCancel(context.Background())
+	return nil
+}
+
+func (w *writer) stop() {
+	w.cancel()
+	_ = w.sub.Unsubscribe() // fails only if the connection is closed
+}
+
+// expect gives a write its reply subject. The lock is held.
+func (w *writer) expect(wr *write) string {
+	if wr.id == 0 {
+		w.last++
+		wr.id, w.waiting[w.last] = w.last, wr
+	}
+	var room [64]byte
+	return string(strconv.AppendUint(append(room[:0], w.inbox...), wr.id, 36))
+}
+
+// submit sends a message, or leaves it to a batch.
+func (w *writer) submit(t *stream, wr *write) {
+	w.mu.Lock()
+	if wr.batched || t.config.AllowAtomicPublish && w.join(&t.lane, wr) {
+		w.mu.Unlock()
+		return
+	}
+	reply := w.takeOff(&t.lane, wr)
+	w.mu.Unlock()
+	w.publish(wr, reply)
+}
+
+func (w *writer) takeOff(l *lane, wr *write) (reply string) {
+	if wr.flying == nil {
+		wr.flying = l
+		l.flying++
+	}
+	return w.expect(wr)
+}
+
+func (w *writer) publish(wr *write, reply string) {
+	if err := w.nc.PublishMsg(&nats.Msg{Subject: wr.msg.Subject, Reply: reply, Header: wr.msg.Header, Data: wr.msg.Data}); err != nil {
+		wr.tell(answer{err: err})
+	}
+}
+
+func (w *writer) onAnswer(msg *nats.Msg) {
+	id, _ := strconv.ParseUint(msg.Subject[len(w.inbox):], 36, 64) // 0 is nobody's
+	a := readAnswer(msg)
+	w.mu.Lock()
+	wr := w.waiting[id]
+	if wr != nil && wr.flying != nil {
+		wr.flying.measure(time.Now())
+		wr.land()
+	}
+	w.mu.Unlock()
+	if wr != nil {
+		wr.tell(a)
+	}
+}
+
+func (w *write) land() {
+	if l := w.flying; l != nil {
+		l.flying--
+		w.flying = nil
+		l.signal()
+	}
+}
+
+func (w *writer) end(wr *write) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	wr.land()
+	wr.ended = true
+	delete(w.waiting, wr.id)
+}
+
+func readAnswer(msg *nats.Msg) answer {
+	switch msg.Header.Get(statusHeader) {
+	case "503":
+		return answer{err: errNoStream}
+	case "429":
+		return answer{err: errBusy}
+	}
+	var reply struct {
+		Stream    string              `json:"stream"`
+		Seq       uint64              `json:"seq"`
+		Duplicate bool                `json:"duplicate"`
+		Error     *jetstream.APIError `json:"error"`
+	}
+	switch err := codec.Unmarshal(msg.Data, &reply); {
+	case err == nil && reply.Error != nil && reply.Error.Code == 429:
+		return answer{err: errBusy}
+	case err == nil && reply.Error != nil:
+		return answer{err: reply.Error}
+	case err != nil || reply.Stream == "":
+		return answer{err: core.ErrInvalid.Withf("a service answers on the subject, in place of its stream")}
+	}
+	return answer{ack: Ack{reply.Stream, reply.Seq, reply.Duplicate}}
+}
+
+// store writes msg to its subject's stream, and tries until ctx ends. The
+// message's ID makes that safe for as long as the stream remembers it.
+func (s *Streams) store(ctx context.Context, msg *nats.Msg, sent func()) (Ack, error) {
+	w, wr := &s.writer, newWrite(msg)
+	defer w.end(wr)
+	wait, timer := resendAfter, time.NewTimer(resendAfter)
+	defer timer.Stop()
+	var first time.Time
+	for ctx.Err() == nil {
+		t, err := s.streamFor(ctx, msg.Subject)
+		if err != nil {
+			return Ack{}, err
+		}
+		if first.IsZero() {
+			first = time.Now()
+			if w.submit(t, wr); sent != nil {
+				sent()
+			}
+		} else if time.Since(first) < t.config.Duplicates && !w.nc.IsReconnecting() {
+			w.submit(t, wr)
+		}
+		select {
+		case a := <-wr.answer:
+			if errors.Is(a.err, errNoStream) {
+				s.catalog.forget(t)
+			} else if !errors.Is(a.err, errBusy) && !transient(a.err) {
+				return a.ack, storeError(a.err, t)
+			}
+			pause(ctx, retryPause)
+		case <-timer.C:
+			if !w.nc.IsReconnecting() {
+				wait *= 2
+			}
+			if wait == 4*resendAfter {
+				s.catalog.forget(t) // any other subscriber to the subject hides that its stream is gone
+			}
+		case <-w.life.Done():
+			return Ack{}, errStopped
+		case <-ctx.Done():
+		}
+		timer.Reset(wait)
+	}
+	return Ack{}, fmt.Errorf("no stream has confirmed the message on %q: %w", msg.Subject, ctx.Err())
+}
+
+func storeError(err error, t *stream) error {
+	switch {
+	case errors.Is(err, nats.ErrMaxPayload):
+		return core.ErrTooLarge.Withf("the message and its headers exceed the server's max_payload")
+	case hasCode(err, jetstream.JSErrCodeStreamMessageExceedsMaximum):
+		return core.ErrTooLarge.Withf("stream %s: %w", t.config.Name, err)
+	case hasCode(err, codeStoreFailed, codeAccountFull, codeServerFull):
+		return ErrFull.Withf("%s: %w", t.config.Name, err)
+	case errors.Is(err, nats.ErrConnectionClosed):
+		return core.ErrUnavailable.Withf("%w", err)
+	}
+	return err
+}
