@@ -1,0 +1,108 @@
+package sysclient
+
+import (
+	"cmp"
+	"context"
+	"iter"
+)
+
+const (
+	defaultLimit = 1024
+	// maxRewinds ends the search for skipped entries on a server whose list never holds still.
+	maxRewinds = 64
+)
+
+// Connections yields every connection that opts chooses, server by server.
+// Limit is the size of a page. An error for some servers is yielded last.
+func (c *Client) Connections(ctx context.Context, opts ConnzOptions) iter.Seq2[Reply[Connection], error] {
+	return pager[Connz, Connection, uint64]{
+		fetch: func(f Filter, r Range) ([]Reply[Connz], error) {
+			page := opts
+			page.Filter, page.Range = f, r
+			return c.Connz(ctx, page)
+		},
+		items: func(z Connz) []Connection { return z.Connections },
+		key:   func(conn Connection) uint64 { return conn.CID },
+	}.all(opts.Filter, opts.Range)
+}
+
+// Subscriptions yields every subscription that opts chooses, as Connections does.
+func (c *Client) Subscriptions(ctx context.Context, opts SubszOptions) iter.Seq2[Reply[Subscription], error] {
+	return pager[Subsz, Subscription, Subscription]{
+		fetch: func(f Filter, r Range) ([]Reply[Subsz], error) {
+			return c.Subsz(ctx, SubszOptions{f, r, true, opts.Account, opts.Test})
+		},
+		items: func(z Subsz) []Subscription { return z.Subscriptions },
+		key: func(s Subscription) Subscription {
+			s.Msgs = 0
+			return s
+		},
+	}.all(opts.Filter, opts.Range)
+}
+
+// JetStreamAccounts yields every account's JetStream on each server, as Connections does.
+func (c *Client) JetStreamAccounts(ctx context.Context, opts JszOptions) iter.Seq2[Reply[JetStreamAccount], error] {
+	// A server that lacks the named account would list all the others.
+	opts.Accounts = opts.Account == ""
+	return pager[Jsz, JetStreamAccount, string]{
+		fetch: func(f Filter, r Range) ([]Reply[Jsz], error) {
+			page := opts
+			page.Filter, page.Range = f, r
+			page.LeaderOnly = opts.LeaderOnly && r.Offset == opts.Offset // a leader that steps down would fall silent
+			return c.Jsz(ctx, page)
+		},
+		items: func(z Jsz) []JetStreamAccount { return z.Details },
+		key:   func(a JetStreamAccount) string { return a.ID },
+	}.all(opts.Filter, opts.Range)
+}
+
+type pager[P, T any, K comparable] struct {
+	fetch func(Filter, Range) ([]Reply[P], error)
+	items func(P) []T
+	key   func(T) K
+}
+
+func (p pager[P, T, K]) all(f Filter, r Range) iter.Seq2[Reply[T], error] {
+	r = Range{max(r.Offset, 0), cmp.Or(max(r.Limit, 0), defaultLimit)}
+	return func(yield func(Reply[T], error) bool) {
+		firsts, err := p.fetch(f, r)
+		for _, first := range firsts {
+			if !p.follow(first, r, yield) {
+				return
+			}
+		}
+		if err != nil {
+			yield(Reply[T]{}, err)
+		}
+	}
+}
+
+// follow yields one server's list. Servers keep no snapshot, so entries that go
+// away shift the rest forward. Each page therefore starts with an entry already
+// seen; if it does not, some were skipped, and it steps back.
+func (p pager[P, T, K]) follow(first Reply[P], start Range, yield func(Reply[T], error) bool) bool {
+	seen, at, items := map[K]bool{}, start, p.items(first.Data)
+	for rewinds := 0; ; {
+		if at.Offset > start.Offset && (len(items) == 0 || !seen[p.key(items[0])]) && rewinds < maxRewinds {
+			at.Offset = max(at.Offset-start.Limit<<min(rewinds, 16), start.Offset)
+			rewinds++
+		} else {
+			for _, item := range items {
+				if key := p.key(item); !seen[key] {
+					if seen[key] = true; !yield(Reply[T]{first.Server, item}, nil) {
+						return false
+					}
+				}
+			}
+			if len(items) < at.Limit {
+				return true
+			}
+			at = Range{at.Offset + len(items) - 1, start.Limit + 1}
+		}
+		page, err := One(p.fetch(Filter{Server: first.Server.ID}, at))
+		if err != nil {
+			return yield(Reply[T]{Server: first.Server}, err)
+		}
+		items = p.items(page)
+	}
+}

@@ -1,0 +1,258 @@
+package sysclient_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/patchbaytest"
+	"github.com/patchbay-go/patchbay/plugins/sysclient"
+)
+
+func TestClusterQueries(t *testing.T) {
+	t.Parallel()
+	cluster := patchbaytest.NewCluster(t, patchbaytest.NoJetStream(), patchbaytest.Config(accounts), patchbaytest.Options(func(o *server.Options) {
+		o.Tags.Add("all", "n"+o.ServerName[len(o.ServerName)-1:])
+	}))
+	all := []string{cluster[0].Name(), cluster[1].Name(), cluster[2].Name()}
+	sys, ctx := newClient(t, cluster[0], "sys"), t.Context()
+	cluster[2].Connect(t, as("app"))
+
+	t.Run("filters", func(t *testing.T) {
+		for _, c := range []struct {
+			filter sysclient.Filter
+			want   []string
+		}{
+			{sysclient.Filter{}, all},
+			{sysclient.Filter{Server: all[1]}, all[1:2]},
+			{sysclient.Filter{Server: cluster[2].ID()}, all[2:]},
+			{sysclient.Filter{Name: "-1"}, all[1:2]},
+			{sysclient.Filter{Tags: []string{"ALL", "n2"}}, all[2:]},
+			{sysclient.Filter{Cluster: cluster[0].ClusterName(), Host: "127.0.0.1", Exact: true}, all},
+			{sysclient.Filter{Name: "-1", Exact: true}, nil},
+			{sysclient.Filter{Domain: "none"}, nil},
+			{sysclient.Filter{Server: "a b.>"}, nil},
+			{sysclient.Filter{Server: patchbaytest.NewServer(t, patchbaytest.NoJetStream()).ID()}, nil},
+		} {
+			varz, err1 := sys.Varz(ctx, c.filter)
+			idz, err2 := sys.Idz(ctx, c.filter)
+			statsz, err3 := sys.Statsz(ctx, c.filter)
+			info, err4 := sys.AccountInfo(ctx, sysclient.AccountOptions{Filter: c.filter, Account: "APP"})
+			assert.Equal(t, [][]string{c.want, c.want, c.want, c.want}, [][]string{names(varz), names(idz), names(statsz), names(info)}, "%+v", c.filter)
+			for _, err := range []error{err1, err2, err3, err4} {
+				if c.want != nil {
+					require.NoError(t, err)
+				} else {
+					require.ErrorIs(t, err, sysclient.ErrNoServer)
+					assert.ErrorContains(t, err, all[2])
+				}
+			}
+		}
+		_, err := sys.Varz(ctx, sysclient.Filter{Server: all[0], Cluster: "c"})
+		require.ErrorIs(t, err, core.ErrInvalid)
+		_, err = sysclient.One(sys.Varz(ctx, sysclient.Filter{}))
+		require.ErrorIs(t, err, core.ErrInvalid)
+	})
+
+	t.Run("servers that are silent on purpose", func(t *testing.T) {
+		conns, err := sys.AccountConns(ctx, sysclient.AccountOptions{Account: "APP"})
+		require.NoError(t, err)
+		require.Equal(t, all[2:], names(conns))
+		assert.Equal(t, 1, conns[0].Data.Conns)
+		conns, err = sys.AccountConns(ctx, sysclient.AccountOptions{Account: "IDLE"})
+		require.NoError(t, err)
+		assert.Empty(t, conns)
+
+		usage, err := sys.AccountStatz(ctx, sysclient.AccountStatzOptions{Accounts: []string{"APP"}})
+		require.NoError(t, err)
+		require.Equal(t, all, names(usage))
+		assert.Empty(t, usage[0].Data.Accounts)
+		assert.Len(t, usage[2].Data.Accounts, 1)
+
+		_, err = sys.Jsz(ctx, sysclient.JszOptions{LeaderOnly: true})
+		require.ErrorIs(t, err, sysclient.ErrNoServer)
+	})
+
+	t.Run("servers' errors", func(t *testing.T) {
+		_, badSort := sys.Connz(ctx, sysclient.ConnzOptions{Sort: "colour"})
+		_, badHealth := sys.Healthz(ctx, sysclient.HealthzOptions{Stream: "S", Details: true})
+		_, badProfile := sys.Profilez(ctx, sysclient.ProfilezOptions{Profile: "none"})
+		_, badAccount := sys.AccountInfo(ctx, sysclient.AccountOptions{Account: "NONE"})
+		for text, err := range map[string]error{"colour": badSort, "account": badHealth, "none": badProfile, "NONE": badAccount} {
+			require.ErrorIs(t, err, sysclient.ErrServer, text)
+			failure, _ := errors.AsType[*sysclient.ServerError](err)
+			assert.Equal(t, all[0], failure.Server.Name)
+			assert.Contains(t, failure.Description, text)
+		}
+		for _, account := range []string{"", "*", "A.B", "A B", "A\r\nPUB", "PING", string(make([]byte, 5000))} {
+			_, err := sys.AccountConnz(ctx, sysclient.ConnzOptions{Account: account})
+			require.ErrorIs(t, err, core.ErrInvalid)
+		}
+	})
+
+	t.Run("an ordinary account", func(t *testing.T) {
+		app := newClient(t, cluster[0], "app")
+		for _, f := range []sysclient.Filter{{}, {Server: all[0]}, {Server: cluster[0].ID()}} {
+			replies, err := app.Connz(ctx, sysclient.ConnzOptions{Filter: f})
+			require.ErrorIs(t, err, sysclient.ErrNoSystemAccess)
+			assert.Empty(t, replies)
+		}
+		user, err := app.User(ctx)
+		require.NoError(t, err)
+		assert.Equal(t, []string{"app", "APP", "no"}, []string{user.User, user.Account, user.Permissions.Publish.Deny[0]})
+		eventually(t, func() bool {
+			own, err := app.OwnConnz(ctx, sysclient.ConnzOptions{})
+			return err == nil && len(own) == 3 && own[2].Data.NumConnections == 1
+		})
+		usage, err := sysclient.One(app.OwnStatz(ctx, sysclient.Filter{Server: all[2]}))
+		require.NoError(t, err)
+		assert.Equal(t, "APP", usage.Accounts[0].Account)
+	})
+
+	t.Run("a clean shutdown leaves nobody to wait for", func(t *testing.T) {
+		cluster[1].Stop()
+		quick := sysclient.NewClient(cluster[0].Connect(t, as("sys")), 200*time.Millisecond)
+		eventually(t, func() bool {
+			replies, err := quick.Varz(ctx, sysclient.Filter{})
+			return err == nil && len(replies) == 2
+		})
+	})
+}
+
+func TestDeniedAndDisconnected(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, "")
+	nc := s.Connect(t, as("deaf"))
+	deaf := sysclient.NewClient(nc, 100*time.Millisecond)
+	for _, f := range []sysclient.Filter{{}, {Server: s.ID()}} {
+		eventually(t, func() bool {
+			_, err := deaf.Varz(t.Context(), f)
+			return errors.Is(err, sysclient.ErrNoSystemAccess)
+		})
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := deaf.Varz(ended, sysclient.Filter{})
+	require.ErrorIs(t, err, context.Canceled)
+	assert.Zero(t, nc.NumSubscriptions())
+	nc.Close()
+	_, err = deaf.Varz(t.Context(), sysclient.Filter{})
+	require.ErrorIs(t, err, core.ErrUnavailable)
+}
+
+// cable forwards connections until it is cut, which looks like a crash from either side.
+func cable(t *testing.T, to string) (address string, cut func()) {
+	ctx, cut := context.WithCancel(t.Context())
+	l, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	context.AfterFunc(ctx, func() { _ = l.Close() })
+	go func() {
+		for {
+			in, err := l.Accept()
+			if err != nil {
+				return
+			}
+			context.AfterFunc(ctx, func() { _ = in.Close() })
+			if out, err := new(net.Dialer).DialContext(ctx, "tcp", to); err == nil {
+				context.AfterFunc(ctx, func() { _ = out.Close() })
+				go func() { _, _ = io.Copy(in, out) }()
+				go func() { _, _ = io.Copy(out, in) }()
+			}
+		}
+	}()
+	return l.Addr().String(), cut
+}
+
+// cabledLeaf returns a hub that counts a leaf named edge.
+func cabledLeaf(t *testing.T) (center *patchbaytest.Server, cut func()) {
+	center = patchbaytest.NewServer(t, patchbaytest.NoJetStream(), patchbaytest.Config(accounts+hub+"server_name: hub"))
+	address, cut := cable(t, leafAddress(t, center))
+	patchbaytest.NewServer(t, patchbaytest.NoJetStream(), patchbaytest.Config(accounts+"server_name: edge\n"+leafOf(address)))
+	sys := sysclient.NewClient(center.Connect(t, as("sys")), 0)
+	eventually(t, func() bool {
+		z, err := sysclient.One(sys.Statsz(t.Context(), sysclient.Filter{Server: "hub"}))
+		return err == nil && z.ActiveServers == 2 && center.NumLeafNodes() == 2
+	})
+	return center, cut
+}
+
+func TestMissingServerIsAnError(t *testing.T) {
+	t.Parallel()
+	center, cut := cabledLeaf(t)
+	sys := sysclient.NewClient(center.Connect(t, as("sys")), time.Second)
+	stranger := sysclient.NewClient(center.Connect(t, as("sys")), time.Second)
+	eventually(t, func() bool {
+		replies, err := sys.Varz(t.Context(), sysclient.Filter{})
+		return err == nil && len(replies) == 2
+	})
+	cut()
+	eventually(t, func() bool { return center.NumLeafNodes() == 0 })
+
+	for client, want := range map[*sysclient.Client]sysclient.IncompleteError{sys: {Missing: []string{"edge"}}, stranger: {Unnamed: 1}} {
+		replies, err := client.Healthz(t.Context(), sysclient.HealthzOptions{})
+		assert.Equal(t, []string{"hub"}, names(replies))
+		require.ErrorIs(t, err, sysclient.ErrIncomplete)
+		got, _ := errors.AsType[*sysclient.IncompleteError](err)
+		assert.Equal(t, want, *got)
+	}
+	_, err := sys.Varz(t.Context(), sysclient.Filter{Name: "hub"})
+	require.NoError(t, err, "the filter leaves the missing server out")
+	_, err = sysclient.One(newClient(t, center, "sys").Varz(t.Context(), sysclient.Filter{Server: "hub"}))
+	require.NoError(t, err)
+}
+
+func TestPages(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, "")
+	sys := newClient(t, s, "sys")
+	var conns []*nats.Conn
+	var want []string
+	for i := range 12 {
+		want = append(want, fmt.Sprint("c", i))
+		conns = append(conns, s.Connect(t, as("app"), nats.Name(want[i])))
+		_, err := conns[i].SubscribeSync("page")
+		require.NoError(t, errors.Join(err, conns[i].Flush()))
+	}
+	for _, limit := range []int{0, 1, 4, 5, 12} {
+		page, count := sysclient.Range{Limit: limit}, 0
+		for r, err := range sys.Subscriptions(t.Context(), sysclient.SubszOptions{Range: page, Account: "APP", Test: "page"}) {
+			require.NoError(t, err)
+			assert.Equal(t, "page", r.Data.Subject)
+			count++
+		}
+		assert.Equal(t, 12, count)
+		for account, want := range map[string][]string{"": {"APP", "IDLE"}, "IDLE": {"IDLE"}, "NONE": nil} {
+			var got []string
+			for r, err := range sys.JetStreamAccounts(t.Context(), sysclient.JszOptions{Range: page, Account: account}) {
+				require.NoError(t, err)
+				got = append(got, r.Data.Name)
+			}
+			assert.Equal(t, want, got)
+		}
+	}
+
+	// Each connection closes once it is listed, so every page shifts the rest forward.
+	var got []string
+	for r, err := range sys.Connections(t.Context(), sysclient.ConnzOptions{Range: sysclient.Range{Limit: 3}, Account: "APP"}) {
+		require.NoError(t, err)
+		conns[len(got)].Close()
+		got = append(got, r.Data.Name)
+		eventually(t, func() bool { return s.NumClients() == 1+len(conns)-len(got) })
+	}
+	assert.Equal(t, want, got)
+
+	for _, err := range newClient(t, s, "app").Connections(t.Context(), sysclient.ConnzOptions{}) {
+		got = append(got[:0], core.AsError(err).Name)
+	}
+	assert.Equal(t, []string{sysclient.ErrNoSystemAccess.Name}, got)
+}
