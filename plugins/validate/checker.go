@@ -56,7 +56,9 @@ func compile(s schema.Schema) (*checker, error) {
 func (c *checker) undeclared(fields []core.Field) (keys []string) {
 	parts := expand(nil, c.compiled)
 	for _, f := range fields {
-		if !slices.ContainsFunc(parts, func(s *jsonschema.Schema) bool { return s.Properties[f.Key] != nil || slices.Contains(s.Required, f.Key) }) {
+		if !slices.ContainsFunc(parts, func(s *jsonschema.Schema) bool {
+			return s.Properties[f.Key] != nil || slices.Contains(s.Required, f.Key)
+		}) {
 			keys = append(keys, f.Key)
 		}
 	}
