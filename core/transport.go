@@ -2,18 +2,22 @@ package core
 
 import (
 	"context"
+	"time"
 
 	"github.com/patchbay-go/patchbay/internal/pattern"
+	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
 // Transport carries a topic in another protocol. The host then sends and
 // subscribes to nothing for that topic, and keeps no directory of it.
 type Transport struct {
 	// Send delivers a call that none of the host's own actions fits, or any event.
-	// Its context has the call's deadline and metadata.
+	// Its context has the call's deadline and metadata. To bound loops, it passes
+	// Depth(ctx)+1 on, for the Delivery at the other end.
 	Send Handler
 	// Serve starts to receive messages for a route, and hands them to Accept or
-	// Notify. Its stop function returns once it has handed over the last.
+	// Notify. Its stop function returns once it has handed over the last. During
+	// Start other routes may not be live yet: wait for a Hook's Open.
 	Serve func(context.Context, *Route) (stop func(context.Context) error, err error)
 }
 
@@ -35,14 +39,31 @@ func (h *Host) SetTransport(topic string, t Transport) error {
 	})
 }
 
+type viaTransport struct{}
+
+// ViaTransport gives a call to its topic's Transport even if one of the host's own actions fits.
+func ViaTransport() CallOption { return Attach(viaTransport{}) }
+
+// Depth returns how deep the call that ctx belongs to is nested, from 1; outside a handler, 0.
+func Depth(ctx context.Context) int {
+	if c := callFrom(ctx); c != nil {
+		return int(c.depth)
+	}
+	return 0
+}
+
 func (h *Host) carry(ctx context.Context, t *Transport, req Request, out *outgoing) ([]byte, *Error) {
-	if req.Kind == KindEvent {
+	switch _, outward := Attached[viaTransport](&req); {
+	case req.Kind == KindEvent:
 		if err := h.publishHere(out, false); err != nil {
 			return nil, err
 		}
-	} else if out.nested || h.state.Load() < draining {
+	case req.opts.instance != "" && req.opts.instance != h.id:
+		return nil, refuse(ErrInvalid, "the transport of topic %q cannot address an instance", req.Topic)
+	case !outward && (out.nested || h.state.Load() < draining):
 		out.opts = out.opts.with([]CallOption{Local()})
-		if body, err := h.route(ctx, out); err == nil || len(err.Hops) > 0 || err.Name != ErrNotFound.Name && err.Name != ErrUnavailable.Name {
+		body, err := h.route(ctx, out)
+		if unrouted := err != nil && len(err.Hops) == 0 && (err.Name == ErrNotFound.Name || err.Name == ErrUnavailable.Name); !unrouted {
 			return body, err
 		}
 	}
@@ -51,50 +72,88 @@ func (h *Host) carry(ctx context.Context, t *Transport, req Request, out *outgoi
 	return encodeResult(t.Send(ctx, &req))
 }
 
-// Accept serves a request that a Transport received with the host's most
-// specific action, within that route's limits. Deadline and metadata come from
-// ctx. For an event it does not wait.
-func (h *Host) Accept(ctx context.Context, req *Request) (Raw, error) {
-	out, err := h.incoming(ctx, req)
-	var body []byte
-	if err == nil {
-		body, err = h.route(ctx, out)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return body, nil
+// Delivery is a message that a Transport has received.
+type Delivery struct {
+	// Request needs Topic and Body, and may have Header and Reply.
+	Request Request
+	// Queue is the group that received it. Only routes whose RouteInfo.Queue is the same see it.
+	Queue string
+	Meta  map[string]string
+	// Depth is how deep the call is nested, or 0 if the protocol does not say.
+	Depth int
+	// Timeout is the time that the caller has left, or 0 for the route's own.
+	Timeout time.Duration
+	// Value is for the plugin's own middleware: see Delivered.
+	Value any
 }
 
-// Notify queues an event that a Transport received for the listeners whose
-// RouteInfo.Queue is queue. It waits while they have no room.
-func (h *Host) Notify(ctx context.Context, req *Request, queue string) error {
-	event := *req
-	event.Kind = KindEvent
-	out, err := h.incoming(ctx, &event)
-	var c *call
-	if err == nil {
-		c, err = h.localCall(out)
+// Delivered returns the Value of the Delivery that a served request came in.
+func Delivered[T any](req *Request) (T, bool) { return Attached[T](&Request{opts: req.opts}) }
+
+// deliver makes a call of a Delivery, and finds the host's most specific action for it, if any.
+func (h *Host) deliver(d *Delivery, kind Kind) (*call, pattern.Match[*Route], *Error) {
+	f := wire.Frame{
+		Kind: byte(kind), Header: d.Request.Header, Body: d.Request.Body, Reply: d.Request.Reply,
+		Depth: uint8(min(max(d.Depth, 0), MaxDepth+1)), Timeout: min(d.Timeout, 1<<60),
 	}
-	if err == nil {
-		err = h.notify(c, queue)
+	if len(d.Meta) > 0 {
+		f.Meta = metaOf(WithAllMeta(context.Background(), d.Meta)).encoded
+	}
+	c, err := h.newCall(d.Request.Topic, &f, now())
+	if state := h.state.Load(); state == created || state == stopped {
+		err = h.notRunning()
 	}
 	if err != nil {
-		return err
+		return c, pattern.Match[*Route]{}, err
 	}
-	return nil
+	c.req.opts = &options{attached: []any{d.Value}}
+	m, err := h.matchOwn(&c.req, &h.exposed)
+	return c, m, err
 }
 
-var incomingOptions = &options{local: true, external: true}
+// Accept queues an act for the host's most specific action, within that route's
+// limits, and does not wait. It calls respond once, and Stop waits for that. The
+// exception is an action in another queue group, which has a copy of its own.
+func (h *Host) Accept(d Delivery, respond func(Raw, *Error)) {
+	c, m, err := h.deliver(&d, KindAct)
+	switch {
+	case err != nil:
+		respond(nil, err)
+		return
+	case m.Value == nil:
+		respond(nil, errNoPattern(c.req.Topic))
+		return
+	case m.Value.queue != d.Queue:
+		return
+	case c.req.deadline == 0:
+		c.req.deadline = now() + m.Value.timeout
+	}
+	w := h.pending.open(c.req.Topic, c.req.deadline, "")
+	c.to = returnAddress{way: toWaiter, id: w.id}
+	h.active[fromAction].Add(1)
+	if !m.Value.offer(c, m.HasTopic, false) {
+		h.pending.resolve(w.id, outcome{err: errNoPattern(d.Request.Topic)})
+	}
+	go func() {
+		defer h.active[fromAction].Add(-1)
+		got := h.pending.wait(context.Background(), w)
+		respond(got.result())
+	}()
+}
 
-func (h *Host) incoming(ctx context.Context, req *Request) (*outgoing, *Error) {
-	in, out := *req, &outgoing{}
-	in.opts = incomingOptions
-	ctx, cancel := h.begin(ctx, &in)
-	defer cancel()
-	err := h.newOutgoing(ctx, out, &in)
-	out.nested, out.frame.Reply = true, req.Reply // it has been accepted, even if the host drains
-	return out, err
+// Notify queues an event for the host's most specific action and its listeners.
+// It waits while they have no room, and logs what goes wrong.
+func (h *Host) Notify(d Delivery) {
+	c, m, err := h.deliver(&d, KindEvent)
+	if err == nil {
+		if m.Value != nil && m.Value.queue == d.Queue {
+			m.Value.offer(c.copy(), m.HasTopic, true)
+		}
+		err = h.notify(c, d.Queue)
+	}
+	if err != nil {
+		c.answer(nil, err)
+	}
 }
 
 // Match lays pattern over in and returns the host's own most specific action
