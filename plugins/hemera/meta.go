@@ -1,0 +1,124 @@
+package hemera
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+const (
+	// Keys of Patchbay's metadata: which values were not strings, and Hemera's IDs of the trace.
+	metaJSON  = "hemera-json"
+	metaTrace = "hemera-trace"
+	metaSpan  = "hemera-span"
+
+	// Keys of Hemera's meta, which Node passes on to nested calls.
+	wireDepth   = "patchbayDepth"
+	traceParent = "traceparent"
+	traceState  = "tracestate"
+)
+
+type trace struct {
+	TraceID      string  `json:"traceId"`
+	SpanID       string  `json:"spanId"`
+	ParentSpanID string  `json:"parentSpanId,omitempty"`
+	Timestamp    float64 `json:"timestamp"`
+	Service      string  `json:"service"`
+	Method       string  `json:"method"`
+}
+
+var parentForm = regexp.MustCompile(`^00-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}$`)
+
+// readContext moves an envelope's meta, delegate and trace into a delivery.
+func readContext(env *envelope, d *core.Delivery) {
+	meta, _ := read[object](env.Meta)
+	d.Depth, _ = read[int](meta[wireDepth])
+	d.Meta, d.Request.Header = make(map[string]string, len(meta)), nats.Header{}
+	var notText []string
+	for key, value := range meta {
+		switch {
+		case slices.Contains([]string{wireDepth, traceParent, traceState, metaJSON}, key):
+		case len(value) > 0 && value[0] == '"':
+			d.Meta[key] = text(value)
+		default:
+			d.Meta[key], notText = string(value), append(notText, key)
+		}
+	}
+	if len(notText) > 0 {
+		d.Meta[metaJSON] = string(encode(notText))
+	}
+	if len(env.Delegate) > len("{}") {
+		d.Request.Header.Set(delegateHeader, string(env.Delegate))
+	}
+
+	ids, _ := read[object](env.Trace)
+	traceID, spanID := text(ids["traceId"]), text(ids["spanId"])
+	if traceID == "" {
+		return
+	}
+	d.Meta[metaTrace], d.Meta[metaSpan] = traceID, spanID
+	// The W3C context that Node has passed on holds the sampling decision, unless Node began a new trace.
+	parent := text(meta[traceParent])
+	if m := parentForm.FindStringSubmatch(parent); m == nil || m[1] != hexID(traceID, 16) {
+		parent = "00-" + hexID(traceID, 16) + "-" + hexID(spanID, 8) + "-01"
+	} else if state := text(meta[traceState]); state != "" {
+		d.Request.Header.Set(traceState, state)
+	}
+	d.Request.Header.Set(traceParent, parent)
+}
+
+// hexID returns id if it is a W3C ID of that many bytes, and else one derived from it.
+func hexID(id string, size int) string {
+	if len(id) == 2*size && strings.Trim(id, "0123456789abcdef") == "" && strings.Trim(id, "0") != "" {
+		return id
+	}
+	sum := sha256.Sum256([]byte(id))
+	return hex.EncodeToString(sum[:size])
+}
+
+// writeContext returns the meta and the trace IDs of an outgoing call.
+func writeContext(ctx context.Context, header nats.Header) (object, trace) {
+	values := core.AllMeta(ctx)
+	notText, _ := read[[]string]([]byte(values[metaJSON]))
+	meta := object{}
+	for key, value := range values {
+		switch {
+		case key == metaJSON || key == metaTrace || key == metaSpan:
+		case slices.Contains(notText, key) && json.Valid([]byte(value)):
+			meta[key] = json.RawMessage(value)
+		default:
+			meta[key] = encode(value)
+		}
+	}
+	meta[wireDepth] = encode(core.Depth(ctx) + 1)
+
+	t := trace{TraceID: values[metaTrace], ParentSpanID: values[metaSpan]}
+	if m := parentForm.FindStringSubmatch(header.Get(traceParent)); m != nil {
+		meta[traceParent] = encode(m[0])
+		if state := header.Get(traceState); state != "" {
+			meta[traceState] = encode(state)
+		}
+		if t.TraceID == "" || hexID(t.TraceID, 16) != m[1] {
+			t = trace{TraceID: m[1]}
+		}
+		if t.ParentSpanID == "" || hexID(t.ParentSpanID, 8) != m[2] {
+			t.SpanID = m[2] // the span that telemetry made for this call
+		}
+	}
+	if t.TraceID == "" {
+		t.TraceID = hexID(rand.Text(), 16)
+	}
+	if t.SpanID == "" {
+		t.SpanID = hexID(rand.Text(), 8)
+	}
+	return meta, t
+}

@@ -1,0 +1,113 @@
+// Package hemera lets a host take the place of a Node Hemera service, or call
+// one. On the listed topics it speaks Hemera's envelope and joins Hemera's
+// queue group, so a service can move to Go one replica at a time.
+package hemera
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+const (
+	id = "hemera"
+	// defaultQueue is the group of an action that names none.
+	defaultQueue = "patchbay"
+)
+
+// Plugin enables the package in a program built on package app.
+var Plugin = core.Plugin[Config, *Bridge]{ID: id, Summary: "Speaks Node Hemera's protocol on chosen topics.", New: New}
+
+// Config is the plugin's settings.
+type Config struct {
+	Topics []string `json:"topics" doc:"Topics that are shared with Hemera, without wildcards. Every host that uses one must list it."`
+}
+
+// Bridge carries a host's Hemera topics.
+type Bridge struct {
+	host     *core.Host
+	topics   []string
+	log      *slog.Logger
+	warnings rate.Sometimes
+
+	mu     sync.Mutex
+	open   bool // every route is live
+	groups map[groupKey]*group
+}
+
+// New adds the plugin to a host. If it lists topics, the host needs a connection to start.
+func New(host *core.Host, cfg Config) (*Bridge, error) {
+	b := &Bridge{
+		host: host, topics: slices.Compact(slices.Sorted(slices.Values(cfg.Topics))), log: host.Logger().With("plugin", id),
+		warnings: rate.Sometimes{First: 10, Interval: time.Second}, groups: map[groupKey]*group{},
+	}
+	if err := core.Decorate(host, b); err != nil {
+		return nil, err
+	}
+	transport := core.Transport{Send: b.send, Serve: b.serve}
+	for _, topic := range b.topics {
+		if err := host.SetTransport(topic, transport); err != nil {
+			return nil, fmt.Errorf("hemera: topic %q: %w", topic, err)
+		}
+	}
+	if err := host.OnRoute(b.adapt); err != nil {
+		return nil, err
+	}
+	return b, host.Hook(core.Hook{Name: id, Start: b.checkConnection, Open: b.subscribeAll})
+}
+
+// From returns the host's bridge.
+func From(host *core.Host) (*Bridge, bool) { return core.Decoration[*Bridge](host) }
+
+func (b *Bridge) checkConnection(context.Context) error {
+	if len(b.topics) > 0 && b.host.Conn() == nil {
+		return errors.New("the host has no NATS connection to reach Node services through")
+	}
+	return nil
+}
+
+func (b *Bridge) lists(topic string) bool { return slices.Contains(b.topics, topic) }
+
+func sharedQueue(topic string) string { return "queue." + topic }
+
+// adapt puts a listed topic's actions into Hemera's queue group.
+func (b *Bridge) adapt(r *core.Route) ([]core.RouteOption, error) {
+	info := r.Info()
+	if !b.lists(info.Topic) {
+		i := slices.IndexFunc(b.topics, func(topic string) bool { return covers(info.Topic, topic) })
+		if i >= 0 && !info.Local {
+			return nil, core.ErrInvalid.Withf("its wildcard covers the Hemera topic %q, where it would get raw envelopes", b.topics[i])
+		}
+		return nil, nil
+	}
+	if info.Listener {
+		return nil, nil
+	}
+	opts := []core.RouteOption{core.Use(allowReplies)}
+	if info.Queue == defaultQueue {
+		opts = append(opts, core.Queue(sharedQueue(info.Topic)))
+	}
+	return opts, nil
+}
+
+func covers(filter, subject string) bool {
+	want, have := strings.Split(filter, "."), strings.Split(subject, ".")
+	if last := len(want) - 1; want[last] == ">" && len(have) > last {
+		want, have = want[:last], have[:last]
+	}
+	return slices.EqualFunc(want, have, func(w, h string) bool { return w == "*" || w == h })
+}
+
+// warn logs what traffic can cause, at a rate that traffic cannot raise.
+func (b *Bridge) warn(msg, topic string, err error) {
+	b.warnings.Do(func() { b.log.Warn(msg, "topic", topic, "error", err) })
+}

@@ -1,0 +1,102 @@
+package hemera
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// inherited are the members that every JavaScript object has. Hemera looks
+// routing values up in plain objects, and stops when it finds one of these.
+var inherited = []string{
+	"constructor", "hasOwnProperty", "isPrototypeOf", "propertyIsEnumerable", "toLocaleString", "toString", "valueOf",
+	"__proto__", "__defineGetter__", "__defineSetter__", "__lookupGetter__", "__lookupSetter__",
+}
+
+var epoch = time.Now()
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
+func (b *Bridge) send(ctx context.Context, req *core.Request) (any, error) {
+	collect, many := core.Attached[collector](req)
+	if req.Kind != core.KindAct && req.Kind != core.KindEvent && !many {
+		return nil, core.Refuse(core.ErrInvalid, "Hemera has no %s calls; on topic %q use hemera.Replies", req.Kind, req.Topic)
+	}
+	data, err := writeEnvelope(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	nc := b.host.Conn()
+	switch {
+	case nc == nil || !nc.IsConnected():
+		return nil, core.Refuse(core.ErrUnavailable, "the host is not connected")
+	case int64(len(data)) > nc.MaxPayload():
+		return nil, core.Refuse(core.ErrTooLarge, "the request has %d bytes in its envelope, and the limit is %d", len(data), nc.MaxPayload())
+	}
+	before := nc.LastError()
+	var msg *nats.Msg
+	switch {
+	case req.Kind == core.KindEvent:
+		err = nc.Publish(req.Topic, data)
+	case many:
+		err = collect(ctx, nc, req.Topic, data)
+	default:
+		if msg, err = nc.RequestWithContext(ctx, req.Topic, data); err == nil {
+			return readReply(msg.Data)
+		}
+	}
+	switch {
+	case err == nil:
+		return nil, nil
+	case errors.Is(err, nats.ErrNoResponders):
+		return nil, core.Refuse(core.ErrUnavailable, "nobody serves topic %q", req.Topic)
+	case errors.Is(err, ctx.Err()):
+		if denied := denial(nc, before, req.Topic); denied != nil {
+			return nil, denied
+		}
+		return nil, err
+	}
+	return nil, core.ErrUnavailable.Withf("%w", err)
+}
+
+func writeEnvelope(ctx context.Context, req *core.Request) ([]byte, error) {
+	message, _ := read[object](req.Body)
+	_, routing, err := core.ParsePattern(req.Pattern)
+	if message == nil || err != nil {
+		return nil, core.Refuse(core.ErrInvalid, "the message is not a JSON object with a pattern")
+	}
+	message["topic"] = encode(req.Topic)
+	// Node logs the method, so unlike Node's it has none of the payload's values.
+	var method []string
+	for _, f := range routing {
+		value, isText := read[string](f.Value)
+		if !isText {
+			value = string(f.Value)
+		}
+		method = append(method, f.Key+":"+value)
+	}
+	slices.Sort(method)
+	for _, f := range append(routing, core.Field{Key: "cmd"}) {
+		if slices.Contains(inherited, text(message[f.Key])) {
+			return nil, core.Refuse(core.ErrInvalid, "field %q names a member of JavaScript's Object, which would stop a Node service", f.Key)
+		}
+	}
+	delegate, err := delegateOf(req)
+	if err != nil {
+		return nil, err
+	}
+	info := requestInfo{ID: rand.Text(), Type: typeEvent, Service: req.Topic, Method: strings.Join(method, ",")}
+	if req.Kind != core.KindEvent {
+		info.Type, info.Timeout = typeRequest, max(milliseconds(time.Until(req.Deadline())), 0.001)
+	}
+	meta, t := writeContext(ctx, req.Header)
+	t.Service, t.Method, t.Timestamp = info.Service, info.Method, milliseconds(time.Since(epoch))
+	return encode(envelope{encode(message), encode(meta), delegate, encode(t), encode(info)}), nil
+}
