@@ -28,7 +28,9 @@ func Dial(ctx context.Context, cfg Config, log *slog.Logger, extra ...nats.Optio
 	}
 	cfg.URL = cmp.Or(cfg.URL, nats.DefaultURL)
 	d := &dialer{timeout: cmp.Or(cfg.ConnectTimeout, 5*time.Second), proxy: cfg.SocksProxy}
+	z := &compressor{sockets: d}
 	options := []nats.Option{cfg.tune, d.install, cfg.authenticate, cfg.TLS.secure, logTo(cmp.Or(log, slog.Default()))}
+	options = append(append(options, extra...), z.takeOver)
 
 	// nats.Connect takes no context. One that is abandoned ends with its timeout.
 	type result struct {
@@ -37,7 +39,7 @@ func Dial(ctx context.Context, cfg Config, log *slog.Logger, extra ...nats.Optio
 	}
 	done := make(chan result)
 	go func() {
-		nc, err := nats.Connect(cfg.URL, append(options, extra...)...)
+		nc, err := nats.Connect(cfg.URL, options...)
 		if errors.Is(err, nats.ErrNoServers) && d.firstErr != nil {
 			err = fmt.Errorf("%w: %w", err, d.firstErr)
 		}
@@ -57,6 +59,9 @@ func Dial(ctx context.Context, cfg Config, log *slog.Logger, extra ...nats.Optio
 	}
 	if r.err != nil {
 		return nil, &dialError{Mask(cfg.URL), r.err}
+	}
+	if size := r.nc.MaxPayload(); size > 0 {
+		z.frameSize.Store(min(size, largestFrame))
 	}
 	return r.nc, nil
 }

@@ -36,6 +36,8 @@ func TestSilentServer(t *testing.T) {
 	for _, scheme := range []string{"nats://", "ws://", "wss://"} {
 		err := dialError(t, connect.Config{URL: scheme + address, ConnectTimeout: 50 * time.Millisecond})
 		assert.ErrorContains(t, err, "timeout", scheme)
+		err = dialError(t, connect.Config{URL: scheme + address, ConnectTimeout: 50 * time.Millisecond, Compression: true})
+		assert.ErrorContains(t, err, "timeout", scheme)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
@@ -144,7 +146,10 @@ func TestConnectionOutlivesItsConnectTimeout(t *testing.T) {
 	const timeout = time.Second
 	plain, _ := dial(t, connect.Config{URL: s.URL(), ConnectTimeout: timeout})
 	ws, _ := dial(t, connect.Config{URL: s.WebsocketURL(), ConnectTimeout: timeout})
-	assert.Never(t, func() bool { return plain.Stats().Reconnects+ws.Stats().Reconnects > 0 }, timeout*3/2, 10*tick)
+	small, _ := dial(t, connect.Config{URL: s.WebsocketURL(), ConnectTimeout: timeout, Compression: true})
+	assert.Never(t, func() bool {
+		return plain.Stats().Reconnects+ws.Stats().Reconnects+small.Stats().Reconnects > 0
+	}, timeout*3/2, 10*tick)
 }
 
 // onlyHere resolves a name that no DNS server knows.

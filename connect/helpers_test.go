@@ -1,14 +1,12 @@
 package connect_test
 
 import (
-	"bytes"
 	"context"
 	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -37,22 +35,15 @@ func TestMain(m *testing.M) {
 }
 
 // record is a log that a test can read while it is written.
-type record struct {
-	mu   sync.Mutex
-	text bytes.Buffer
+type record struct{ *os.File }
+
+func newRecord(t *testing.T) *record {
+	file := must(os.Create(filepath.Join(t.TempDir(), "log")))
+	t.Cleanup(func() { _ = file.Close() })
+	return &record{file}
 }
 
-func (r *record) Write(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.text.Write(p)
-}
-
-func (r *record) String() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.text.String()
-}
+func (r *record) String() string { return string(must(os.ReadFile(r.Name()))) }
 
 func (r *record) logger() *slog.Logger { return slog.New(slog.NewTextHandler(r, nil)) }
 
@@ -71,7 +62,7 @@ func newServer(t *testing.T, config string, options ...patchbaytest.ServerOption
 
 func dial(t *testing.T, cfg connect.Config, extra ...nats.Option) (*nats.Conn, *record) {
 	t.Helper()
-	log := &record{}
+	log := newRecord(t)
 	cfg.ReconnectWait = tick
 	nc, err := connect.Dial(t.Context(), cfg, log.logger(), extra...)
 	require.NoError(t, err)

@@ -30,10 +30,10 @@ func logTo(log *slog.Logger) nats.Option {
 			retries.Do(func() { log.Warn("cannot reconnect to NATS yet", "attempts", attempts, "error", err) })
 		}
 		o.ReconnectedCB = func(nc *nats.Conn) {
-			log.Info("reconnected to NATS", "url", Mask(nc.ConnectedUrl()), "failed_attempts", attempts)
+			log.Info("reconnected to NATS", "url", connectedURL(nc), "failed_attempts", attempts)
 		}
 		o.LameDuckModeHandler = func(nc *nats.Conn) {
-			log.Warn("the NATS server is about to shut down", "url", Mask(nc.ConnectedUrl()))
+			log.Warn("the NATS server is about to shut down", "url", connectedURL(nc))
 		}
 		o.AsyncErrorCB = func(_ *nats.Conn, sub *nats.Subscription, err error) {
 			switch {

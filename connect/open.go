@@ -94,7 +94,7 @@ func (c *Connection) announce(ctx context.Context, req Request) {
 		level = slog.LevelDebug
 	}
 	if c.Conn.Opts.InProcessServer == nil {
-		attrs = append(attrs, "url", Mask(c.Conn.ConnectedUrl()))
+		attrs = append(attrs, "url", connectedURL(c.Conn))
 	}
 	if c.supply.Description != "" {
 		attrs = append(attrs, "using", c.supply.Description)

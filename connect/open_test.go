@@ -17,7 +17,7 @@ import (
 
 func open(t *testing.T, req connect.Request, sources ...connect.Source) (*connect.Connection, *record) {
 	t.Helper()
-	log := &record{}
+	log := newRecord(t)
 	req.Name, req.Logger = "svc", log.logger()
 	c, err := connect.Open(t.Context(), req, sources...)
 	require.NoError(t, err)

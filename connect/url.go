@@ -49,11 +49,10 @@ func checkServers(urls string) error {
 	}
 	webSockets := 0
 	for _, text := range list {
-		u, err := parseURL(text, "nats", "tls", "ws", "wss")
-		if err != nil {
+		if _, err := parseURL(text, "nats", "tls", "ws", "wss"); err != nil {
 			return fmt.Errorf("url %q: %w", maskOne(urls), err)
 		}
-		if strings.HasPrefix(u.Scheme, "ws") {
+		if isWebSocket(text) {
 			webSockets++
 		}
 	}
@@ -61,6 +60,11 @@ func checkServers(urls string) error {
 		return errors.New("url cannot mix WebSocket servers with others")
 	}
 	return nil
+}
+
+func isWebSocket(u string) bool {
+	scheme, _, ok := strings.Cut(strings.ToLower(u), "://")
+	return ok && (scheme == "ws" || scheme == "wss")
 }
 
 // parseProxy returns nil for no proxy.

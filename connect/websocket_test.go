@@ -1,19 +1,27 @@
 package connect_test
 
 import (
+	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/base64"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/patchbaytest"
+	"github.com/patchbay-go/patchbay/plugins/requestmany"
 )
 
 const maxPayload = 1 << 20
@@ -50,9 +58,8 @@ func overWebSockets(t *testing.T, setup patchbaytest.Setup, test func(t *testing
 				cfg.URL = s.WebsocketURL()
 				serving, _ := dial(t, cfg)
 				calling, _ := dial(t, cfg)
-				require.Equal(t, compress, calling.Opts.Compression)
-				patchbaytest.Start(t, core.Config{Name: "server", Conn: serving}, setup)
-				test(t, patchbaytest.Start(t, core.Config{Name: "caller", Conn: calling, Timeout: 3 * wait}))
+				patchbaytest.Start(t, core.Config{Name: "server", Conn: serving}, addMany, setup)
+				test(t, patchbaytest.Start(t, core.Config{Name: "caller", Conn: calling, Timeout: 3 * wait}, addMany))
 			})
 		}
 	}
@@ -69,4 +76,133 @@ func TestActsOverWebSockets(t *testing.T) {
 		_, err := echo.Act(t.Context(), caller, text{strings.Repeat("a", maxPayload)})
 		require.ErrorIs(t, err, core.ErrTooLarge)
 	})
+}
+
+func addMany(host *core.Host) error {
+	_, err := requestmany.New(host, requestmany.Config{})
+	return err
+}
+
+func TestStreamedRepliesOverWebSockets(t *testing.T) {
+	download := requestmany.DefineBytes[struct{}]("topic:files,cmd:download")
+	pages := requestmany.DefineStream[struct{}, string]("topic:files,cmd:pages")
+	file := append(noise(maxPayload+1), make([]byte, maxPayload)...)
+	const size = maxPayload - 2048
+	sent := []string{base64.StdEncoding.EncodeToString(noise(size))[:size], "short", strings.Repeat("é", size/2)}
+
+	overWebSockets(t, func(host *core.Host) error {
+		many, _ := requestmany.From(host)
+		_, err := download.Add(many, func(_ context.Context, _ struct{}, w io.Writer) error {
+			_, err := w.Write(file)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		_, err = pages.Add(many, func(_ context.Context, _ struct{}, send func(string) error) error {
+			for _, page := range sent {
+				if err := send(page); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		return err
+	}, func(t *testing.T, caller *core.Host) {
+		many, _ := requestmany.From(caller)
+		r := download.Reader(t.Context(), many, struct{}{})
+		defer r.Close()
+		data, err := io.ReadAll(r)
+		require.NoError(t, err)
+		require.True(t, bytes.Equal(file, data), "the bytes changed on their way")
+
+		var got []string
+		for page, err := range pages.Act(t.Context(), many, struct{}{}) {
+			require.NoError(t, err)
+			got = append(got, page)
+		}
+		require.True(t, slices.Equal(sent, got), "the pages changed on their way")
+	})
+}
+
+func TestFullMessagesInARowWhenCompressed(t *testing.T) {
+	for _, size := range []int{2048, maxPayload} {
+		s := newServer(t, fmt.Sprintf(`max_payload: %d, websocket { listen: "127.0.0.1:-1", no_tls: true, compression: true }`, size))
+		var wire atomic.Int64
+		nc, logged := dial(t, connect.Config{URL: "ws://" + relay(t, strings.TrimPrefix(s.WebsocketURL(), "ws://"), &wire), Compression: true})
+		sub, err := nc.SubscribeSync("full")
+		require.NoError(t, err)
+		sent := bytes.Repeat([]byte("ab"), size/2)
+		for range 3 {
+			require.NoError(t, nc.Publish("full", sent))
+		}
+		for range 3 {
+			msg, err := sub.NextMsg(wait)
+			require.NoError(t, err)
+			require.True(t, bytes.Equal(sent, msg.Data))
+		}
+		assert.Less(t, wire.Load(), int64(3*size), "either direction alone would take more without compression")
+		assert.Empty(t, logged.String())
+	}
+}
+
+type counter struct{ *atomic.Int64 }
+
+func (c counter) Write(p []byte) (int, error) {
+	c.Add(int64(len(p)))
+	return len(p), nil
+}
+
+// relay passes one connection on to address, and counts its bytes.
+func relay(t *testing.T, address string, count *atomic.Int64) string {
+	l := listen(t)
+	far := must(new(net.Dialer).DialContext(t.Context(), "tcp", address))
+	pass := func(to, from net.Conn) {
+		_, _ = io.Copy(io.MultiWriter(counter{count}, to), from)
+		_ = to.Close()
+	}
+	go func() {
+		if near, err := l.Accept(); err == nil {
+			go pass(near, far)
+			pass(far, near)
+		}
+	}()
+	return l.Addr().String()
+}
+
+func TestCompressionKeepsTLSAndCredentials(t *testing.T) {
+	p, dir := newPKI(), core.Path(t.TempDir())
+	s := newServer(t, "authorization { token: hunter2 }", patchbaytest.Options(func(o *server.Options) {
+		o.Websocket = server.WebsocketOpts{Host: "127.0.0.1", Port: -1, Compression: true, TLSConfig: p.serverTLS(true)}
+	}))
+	cfg := connect.Config{URL: strings.Replace(s.WebsocketURL(), "//", "//hunter2@", 1), Compression: true, TLS: p.pemFiles(t, dir, unchanged)}
+	_, logged := dial(t, cfg)
+
+	misnamed := cfg.TLS
+	misnamed.ServerName = "other.test"
+	for _, settings := range []connect.TLS{{}, misnamed} {
+		var unverified *tls.CertificateVerificationError
+		assert.ErrorAs(t, dialError(t, connect.Config{URL: cfg.URL, Compression: true, TLS: settings}), &unverified)
+	}
+	plain := newServer(t, `websocket { listen: "127.0.0.1:-1", no_tls: true }`)
+	assert.Error(t, dialError(t, connect.Config{URL: plain.WebsocketURL(), Compression: true, TLS: cfg.TLS}), "TLS settings require TLS")
+
+	p = newPKI()
+	s.Restart()
+	logged.await(t, "cannot reconnect")
+	p.pemFiles(t, dir, unchanged)
+	logged.await(t, `msg="reconnected to NATS" url=`+s.WebsocketURL())
+	assert.NotContains(t, logged.String(), "hunter2")
+}
+
+func TestCompressedConnectionFindsTheRestOfTheCluster(t *testing.T) {
+	p := newPKI()
+	cluster := patchbaytest.NewCluster(t, patchbaytest.NoJetStream(), patchbaytest.Options(func(o *server.Options) {
+		o.Websocket = server.WebsocketOpts{Host: "127.0.0.1", Port: -1, Compression: true, TLSConfig: p.serverTLS(false)}
+	}))
+	nc, logged := dial(t, connect.Config{URL: cluster[0].WebsocketURL(), Compression: true, TLS: connect.TLS{CA: tempFile(t, p.root.certPEM())}})
+	require.Eventually(t, func() bool { return len(nc.DiscoveredServers()) == 2 }, wait, tick)
+	cluster[0].Stop()
+	logged.await(t, `msg="reconnected to NATS" url=wss://`)
+	assert.NoError(t, nc.Flush())
 }

@@ -79,7 +79,7 @@ func read(name string) (*Context, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the context: %w", err)
 	}
-	origin := &Context{Name: strings.TrimSuffix(filepath.Base(file), extension), File: file}
+	origin := &Context{Name: strings.TrimSuffix(filepath.Base(file), filepath.Ext(file)), File: file}
 	c, err := parse(data)
 	if err != nil {
 		return nil, origin.blame(err)

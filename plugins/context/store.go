@@ -63,7 +63,7 @@ func Names() ([]string, error) {
 func Selected() (string, error) {
 	file, err := inStore("context.txt")
 	if err != nil {
-		return "", nil //nolint:nilerr // a user without a home, as in a container, has selected nothing
+		return "", nil // a user without a home, as in a container, has selected nothing
 	}
 	text, err := readFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -74,7 +74,7 @@ func Selected() (string, error) {
 
 // locate returns the file of a context that is given by its name or its path.
 func locate(name string) (string, error) {
-	if strings.HasSuffix(name, extension) {
+	if strings.EqualFold(filepath.Ext(name), extension) {
 		if _, err := os.Stat(name); err == nil || name != filepath.Base(name) {
 			return name, nil
 		}
