@@ -52,10 +52,11 @@ func TestCommands(t *testing.T) {
 	require.Error(t, err)
 	assert.Contains(t, errs, `operation "userSeen" has no route`)
 
-	server := patchbaytest.NewServer(t)
+	server := patchbaytest.NewServer(t, patchbaytest.NoJetStream())
 	server.Host(t, "other", func(h *core.Host) error { return errOf(h.Add("topic:ping", nothing)) })
 	out, errs, err = runProgram(t, "asyncapi", "--server", server.URL(), "--wait", "2s")
 	require.NoError(t, err, errs)
+	assert.NotContains(t, errs, "warning")
 	assert.NotEmpty(t, at(t, out, "operations/other_ping"))
 	assert.NotContains(t, out, "orders")
 }

@@ -140,7 +140,7 @@ func (op operation) check(endpoints []endpoint) error {
 			return fmt.Errorf("%s has no route: nothing takes %s", op.name, op.wanted(message))
 		}
 		if op.queue != "" && !slices.ContainsFunc(serving, func(e endpoint) bool { return e.queue == op.queue }) {
-			return fmt.Errorf("%s has queue %q, but the %s %s is not in that group", op.name, op.queue, serving[0].kind, serving[0].pattern)
+			return fmt.Errorf("%s has queue %q, but the %s %s is not in that group", op.name, op.queue, serving[0].kind, serving[0])
 		}
 	}
 	return nil

@@ -75,7 +75,7 @@ func TestAGeneratedDocumentReadsBack(t *testing.T) {
 	h := unstarted(t, withFile(write(t, "api.json", text)), shop(asListed))
 	assert.NoError(t, check(h))
 	assert.Equal(t, text, asJSON(t, describe(t, h)))
-	assert.Equal(t, 11, strings.Count(check(unstarted(t, withFile(write(t, "api.json", text)))).Error(), "has no route"))
+	assert.Equal(t, 14, strings.Count(check(unstarted(t, withFile(write(t, "api.json", text)))).Error(), "has no route"))
 }
 
 func TestOperationsOfOneSubjectAreToldApart(t *testing.T) {

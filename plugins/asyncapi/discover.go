@@ -20,8 +20,8 @@ import (
 )
 
 // Discover returns the document of every service that answers NATS micro's
-// discovery within wait, and warnings about what it leaves out. Payloads are
-// described for hosts that have the plugin.
+// discovery within wait and of the account's durable subscriptions, with warnings
+// about what it leaves out. Payloads are described for hosts that have the plugin.
 func Discover(ctx context.Context, nc *nats.Conn, wait time.Duration) (_ Document, warnings []string, _ error) {
 	services, err := askServices(ctx, nc, wait)
 	if err != nil {
@@ -40,7 +40,11 @@ func Discover(ctx context.Context, nc *nats.Conn, wait time.Duration) (_ Documen
 			endpoints = append(endpoints, e)
 		}
 	}
-	d := build(Info{Title: "Services on NATS", Version: "0.0.0"}, endpoints, true)
+	stored, err := durables(ctx, nc)
+	if err != nil {
+		warnings = append(warnings, fmt.Sprintf("durable subscriptions may be missing: %v", err))
+	}
+	d := build(Info{Title: "Services on NATS", Version: "0.0.0"}, append(endpoints, stored...), true)
 	d.Servers = serversOf(nc)
 	slices.Sort(warnings)
 	return d, slices.Compact(warnings), nil

@@ -25,6 +25,7 @@ import (
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/asyncapi"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
+	"github.com/patchbay-go/patchbay/plugins/streaming"
 	"github.com/patchbay-go/patchbay/plugins/validate"
 )
 
@@ -58,7 +59,19 @@ func shop(arrange func([]func() error)) patchbaytest.Setup {
 	return func(h *core.Host) error {
 		many, err := requestmany.New(h, requestmany.Config{})
 		_, validateErr := validate.New(h, validate.Config{})
+		streams, streamsErr := streaming.New(h, streaming.Config{})
+		subErr := func(_ *streaming.Sub, err error) error { return err }
 		steps := []func() error{
+			func() error {
+				return subErr(streaming.Define[order]("placed.*").On(h, func(context.Context, order) error { return nil }))
+			},
+			func() error {
+				return subErr(streaming.Define[core.Raw]("scans").Subscribe(context.Background(), h,
+					streaming.Subscription{FanOut: true}, func(context.Context, core.Raw) error { return nil }))
+			},
+			func() error {
+				return subErr(streams.Subscribe(context.Background(), streaming.Subscription{Subject: "news", Queue: "readers"}))
+			},
 			func() error {
 				return errOf(core.Define[order, []order]("topic:orders,cmd:place").Add(h, func(context.Context, order) ([]order, error) { return nil, nil }))
 			},
@@ -85,7 +98,7 @@ func shop(arrange func([]func() error)) patchbaytest.Setup {
 			},
 		}
 		arrange(steps)
-		err = errors.Join(err, validateErr)
+		err = errors.Join(err, validateErr, streamsErr)
 		for _, step := range steps {
 			err = errors.Join(err, step())
 		}
@@ -170,9 +183,13 @@ func TestDescribesEachSortOfRoute(t *testing.T) {
 		"operations/orders_find_id_a_0_9_rush_true/bindings/nats/queue": `"finders"`,
 		"channels/orders_find_id_a_0_9_rush_true/messages/request/payload/properties": `{
 			"cmd":{"const":"find"},"id":{"type":"string","pattern":"^a\\/[0-9]+$"},"rush":{"const":true}}`,
-		"channels/track.reply/messages/chunk/payload":      `{"type":"integer"}`,
-		"channels/export.reply/messages/chunk/contentType": `"application/octet-stream"`,
-		"operations/on_flush/x-patchbay-kind":              `"broadcast"`,
+		"channels/track.reply/messages/chunk/payload":            `{"type":"integer"}`,
+		"channels/export.reply/messages/chunk/contentType":       `"application/octet-stream"`,
+		"operations/on_news/bindings/nats/queue":                 `"readers"`,
+		"channels/on_placed_any/address":                         `"placed.{token2}"`,
+		"channels/on_placed_any/messages/event/payload/required": `["count"]`,
+		"channels/on_scans/messages/event/contentType":           `"application/octet-stream"`,
+		"operations/on_flush/x-patchbay-kind":                    `"broadcast"`,
 	} {
 		assert.JSONEq(t, want, at(t, text, path), path)
 	}
@@ -189,7 +206,7 @@ func TestDescribesEachSortOfRoute(t *testing.T) {
 	again, err := json.Marshal(reread)
 	require.NoError(t, err)
 	assert.JSONEq(t, text, string(again))
-	requireAccepted(t, 11, text, string(asYAML))
+	requireAccepted(t, 14, text, string(asYAML))
 }
 
 func TestDescribesTheRunningSystem(t *testing.T) {
@@ -220,8 +237,9 @@ func TestDescribesTheRunningSystem(t *testing.T) {
 	assert.JSONEq(t, at(t, own, "channels/track.reply/messages/chunk/payload"), at(t, text, "channels/shop_track.reply/messages/chunk/payload"))
 	assert.JSONEq(t, `["count","cmd"]`, at(t, text, "channels/shop_orders_place/messages/request/payload/required"))
 	assert.JSONEq(t, `"q"`, at(t, text, "operations/plain_echo/bindings/nats/queue"))
+	assert.JSONEq(t, `"readers"`, at(t, text, "operations/on_news/bindings/nats/queue"))
 	require.Len(t, warnings, 1)
 	assert.Contains(t, warnings[0], `service "bare"`)
-	assert.Len(t, d.Operations, 13)
-	requireAccepted(t, 13, text)
+	assert.Len(t, d.Operations, 16)
+	requireAccepted(t, 16, text)
 }

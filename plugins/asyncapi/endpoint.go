@@ -1,6 +1,9 @@
 package asyncapi
 
 import (
+	"cmp"
+	"reflect"
+
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/schema"
 )
@@ -28,7 +31,7 @@ type endpoint struct {
 	subject, queue string
 	pattern        string
 	fields         []core.Field // all but the topic
-	binary         bool         // a stream of bytes
+	binary         bool         // its chunks or stored messages need not be JSON
 	in, out        schema.Schema
 }
 
@@ -37,7 +40,11 @@ func endpointOf(service string, route core.RouteInfo) (endpoint, bool) {
 	e := endpoint{service: service, kind: kindAction, subject: route.Topic, queue: route.Queue, pattern: route.Pattern}
 	switch {
 	case route.Notes[noteDurableSubject] != "":
-		e.kind, e.subject, e.queue = kindDurable, route.Notes[noteDurableSubject], route.Notes[noteDurableQueue]
+		// Its pattern is the host's own business: a stored message has none of those fields.
+		return endpoint{
+			service: service, kind: kindDurable, subject: route.Notes[noteDurableSubject], queue: route.Notes[noteDurableQueue],
+			binary: route.In == reflect.TypeFor[core.Raw](),
+		}, true
 	case route.Local:
 		return e, false
 	case route.Broadcast:
@@ -52,6 +59,8 @@ func endpointOf(service string, route core.RouteInfo) (endpoint, bool) {
 	}
 	return e, true
 }
+
+func (e endpoint) String() string { return cmp.Or(e.pattern, e.subject) }
 
 func (e endpoint) replies() bool {
 	return e.kind == kindAction || e.kind == kindStream || e.kind == kindMicro

@@ -48,16 +48,14 @@ func (d *Document) add(id string, e endpoint) {
 
 	op := object{
 		"action": "receive", "channel": ref("channels", id), "messages": []any{ref("channels", id, "messages", message)},
-		extensionKind: e.kind, extensionService: e.service, "tags": []any{object{"name": e.service}},
+		"summary": fmt.Sprintf(summaries[e.kind], e), extensionKind: e.kind,
 	}
-	what := e.subject
+	if e.service != "" {
+		op[extensionService], op["tags"] = e.service, []any{object{"name": e.service}}
+	}
 	if e.pattern != "" {
 		op[extensionPattern] = e.pattern
 	}
-	if e.pattern != "" && e.kind != kindDurable {
-		what = e.pattern
-	}
-	op["summary"] = fmt.Sprintf(summaries[e.kind], what)
 	if e.queue != "" {
 		op["bindings"] = object{"nats": object{"queue": e.queue, "bindingVersion": bindingVersion}}
 	}
@@ -97,9 +95,9 @@ const extensionSubject = "x-nats-subject"
 func (d *Document) incoming(name string, e endpoint) object {
 	message := object{"name": name}
 	switch {
-	case len(e.in) == 0 && len(e.fields) == 0 && (e.kind == kindDurable || e.kind == kindMicro):
+	case e.kind == kindMicro || e.kind == kindDurable && e.binary && len(e.in) == 0:
 		message["contentType"] = "application/octet-stream" // it need not be JSON
-	case e.kind == kindDurable && len(e.fields) == 0:
+	case e.kind == kindDurable:
 		message["payload"] = d.embed(name, e.in)
 	default:
 		message["payload"] = withFields(d.embed(name, e.in), e)
@@ -152,14 +150,12 @@ func withFields(payload object, e endpoint) object {
 			required = append(required, f.Key)
 		}
 	}
-	if e.kind != kindMicro {
-		// The subject says it, so a message need not.
-		required = slices.DeleteFunc(required, func(key any) bool { return key == "topic" })
-		if properties["topic"] == nil && payload["additionalProperties"] != nil {
-			properties["topic"] = object{"type": "string", "description": "The message's subject."}
-		}
-		payload["type"] = "object"
+	// The subject says it, so a message need not.
+	required = slices.DeleteFunc(required, func(key any) bool { return key == "topic" })
+	if properties["topic"] == nil && payload["additionalProperties"] != nil {
+		properties["topic"] = object{"type": "string", "description": "The message's subject."}
 	}
+	payload["type"] = "object"
 	if delete(payload, "required"); len(required) > 0 {
 		payload["required"] = required
 	}

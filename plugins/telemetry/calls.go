@@ -86,7 +86,7 @@ func (t *Telemetry) startSpan(ctx context.Context, o *observation, req *core.Req
 		o.span = span
 		span.SetAttributes(o.operation.attributes...)
 		span.SetAttributes(
-			semconv.MessagingDestinationName(req.Topic), semconv.MessagingMessageBodySize(len(req.Body)), semconv.MessagingClientID(t.host.ID()),
+			semconv.MessagingDestinationName(subjectOf(req)), semconv.MessagingMessageBodySize(len(req.Body)), semconv.MessagingClientID(t.host.ID()),
 		)
 	}
 	return ctx, span.SpanContext()

@@ -1,7 +1,6 @@
 package telemetry
 
 import (
-	"cmp"
 	"fmt"
 	"hash/maphash"
 	"strconv"
@@ -47,13 +46,24 @@ func (l label) title() string {
 
 func routeLabel(route *core.Route) label {
 	info := route.Info()
+	if subject := info.Notes["patchbay.durable.subject"]; subject != "" {
+		// The route's own pattern can name the instance.
+		return label{topic: subject, pattern: "topic:" + subject, group: info.Notes["patchbay.durable.queue"]}
+	}
 	l := label{topic: info.Topic, pattern: info.Pattern}
 	// A broadcast's group is named after the instance.
 	if !info.Broadcast && !info.Local {
 		l.group = info.Queue
 	}
-	l.group = cmp.Or(info.Notes["patchbay.durable.queue"], l.group)
 	return l
+}
+
+// subjectOf takes off the prefix under which the streaming plugin routes a stored subject.
+func subjectOf(req *core.Request) string {
+	if req.Kind == core.KindDurable {
+		return strings.TrimPrefix(req.Topic, "natss.")
+	}
+	return req.Topic
 }
 
 // routeSeries is attached to each route. It is filled by the first call,
@@ -110,7 +120,7 @@ func (a *actLabels) setTopics(topics []string) error {
 
 // label keeps an act's keys, but of its values only the cmd and the topic's fixed part.
 func (a *actLabels) label(req *core.Request) label {
-	l := label{topic: a.template(req.Topic)}
+	l := label{topic: a.template(subjectOf(req))}
 	l.pattern = "topic:" + l.topic
 	if _, fields, err := core.ParsePattern(req.Pattern); err == nil {
 		for _, f := range fields[1:] {

@@ -17,6 +17,7 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
+	"github.com/patchbay-go/patchbay/plugins/streaming"
 	"github.com/patchbay-go/patchbay/plugins/telemetry"
 )
 
@@ -90,6 +91,33 @@ func TestTraceFlowsThroughGathersAndStreams(t *testing.T) {
 		r.requireChain(t, "root", "gather status", "process status")
 		r.requireChain(t, "root", "stream count", "process count", "act inner", "process inner")
 		assert.Equal(t, codes.Unset, r.span(t, "stream count").Status().Code)
+	})
+}
+
+func TestTraceFlowsThroughDurableMessages(t *testing.T) {
+	localAndRemote(t, func(t *testing.T, start func(both, service patchbaytest.Setup) *core.Host) {
+		r, placed := newRecorder(), streaming.Define[core.Raw]("orders.placed")
+		caller := start(all(r.plugin(), func(h *core.Host) error {
+			_, err := streaming.New(h, streaming.Config{})
+			return err
+		}), all(route("topic:inner", nothing), route("topic:natss.news", nothing, core.Local()), func(h *core.Host) error {
+			streams, _ := streaming.From(h)
+			_, typedErr := placed.On(h, func(ctx context.Context, _ core.Raw) error { return h.Act(ctx, "topic:inner", nil, nil) })
+			_, bridgedErr := streams.Subscribe(t.Context(), streaming.Subscription{Subject: "news"})
+			return errors.Join(typedErr, bridgedErr)
+		}))
+		streams, _ := streaming.From(caller)
+		ctx, root := r.provider.Tracer("test").Start(t.Context(), "root")
+		_, typedErr := placed.Publish(ctx, caller, core.Raw("not JSON"))
+		_, bridgedErr := streams.Publish(ctx, "news", "hello")
+		require.NoError(t, errors.Join(typedErr, bridgedErr))
+		root.End()
+		r.requireChain(t, "root", "publish orders.>", "process orders.placed", "act inner", "process inner")
+		r.requireChain(t, "root", "publish news", "process natss.news")
+		assert.Subset(t, r.span(t, "process orders.placed").Attributes(), []attribute.KeyValue{
+			attribute.String("messaging.destination.name", "orders.placed"), attribute.String("patchbay.kind", "durable"),
+			attribute.String("messaging.consumer.group.name", "service"),
+		})
 	})
 }
 

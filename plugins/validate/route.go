@@ -73,6 +73,9 @@ func (v *Validator) guard(route *core.Route) (opts []core.RouteOption, err error
 		if err != nil {
 			return nil, err
 		}
+		if info.Notes["patchbay.durable.subject"] != "" {
+			fields = nil // a stored message comes as it was published
+		}
 		opts = append(opts, core.Use(checkRequests(request, request.undeclared(fields))))
 	}
 	if reply != nil && !info.Listener {

@@ -17,6 +17,7 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
+	"github.com/patchbay-go/patchbay/plugins/streaming"
 	"github.com/patchbay-go/patchbay/plugins/validate"
 	"github.com/patchbay-go/patchbay/schema"
 )
@@ -173,6 +174,28 @@ func TestEventsAndStreamsAreChecked(t *testing.T) {
 		require.Len(t, errs, 1)
 		assert.ErrorIs(t, errs[0], want)
 	}
+}
+
+func TestDurableMessagesAreChecked(t *testing.T) {
+	var streams *streaming.Streams
+	h := patchbaytest.NewServer(t).Host(t, "shop", plugin(validate.Config{}), func(h *core.Host) (err error) {
+		streams, err = streaming.New(h, streaming.Config{})
+		return err
+	})
+	placed, scans, got := streaming.Define[Order]("placed"), streaming.Define[core.Raw]("scans"), make(chan core.Raw, 1)
+	_, placedErr := placed.On(h, func(context.Context, Order) error { return nil })
+	_, scansErr := scans.On(h, func(_ context.Context, body core.Raw) error { got <- body; return nil })
+	require.NoError(t, errors.Join(placedErr, scansErr))
+	_, placedErr = placed.Publish(t.Context(), h, Order{Email: "a@example.com"})
+	_, scansErr = scans.Publish(t.Context(), h, core.Raw("not JSON"))
+	require.NoError(t, errors.Join(placedErr, scansErr))
+	assert.Equal(t, core.Raw("not JSON"), <-got)
+	assert.Eventually(t, func() bool {
+		for letter := range streams.DeadLetters(t.Context(), streaming.Filter{}) {
+			return strings.Contains(fmt.Sprint(letter), "quantity must be at least 1")
+		}
+		return false
+	}, 10*time.Second, 10*time.Millisecond)
 }
 
 func TestDerivingCanBeTurnedOff(t *testing.T) {
