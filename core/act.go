@@ -59,7 +59,7 @@ func (h *Host) begin(ctx context.Context, req *Request) (context.Context, contex
 		ctx, cancel = context.WithTimeout(ctx, o.timeout)
 	}
 	if deadline, ok := ctx.Deadline(); ok {
-		req.deadline = min(deadline.Sub(epoch), 1<<62)
+		req.deadline = min(deadline.Sub(epoch), forever)
 	} else {
 		req.deadline = now() + h.cfg.Timeout
 	}
@@ -137,13 +137,15 @@ func (h *Host) innermost(ctx context.Context, req *Request) (any, error) {
 
 // outgoing is a call on its way to a route.
 type outgoing struct {
-	topic    string
-	frame    wire.Frame
-	deadline time.Duration
-	opts     *options
-	class    class
-	nested   bool // a call that this host has accepted makes it
-	relayed  bool
+	topic     string
+	frame     wire.Frame
+	deadline  time.Duration
+	opts      *options
+	class     class
+	nested    bool // a call that this host has accepted makes it
+	relayed   bool
+	group     *string // of a relayed call from the topic subject
+	actionRan bool    // for an event, in this host
 
 	replyHeader nats.Header
 }
@@ -152,6 +154,9 @@ func (h *Host) newOutgoing(ctx context.Context, out *outgoing, req *Request) *Er
 	*out = outgoing{
 		topic: req.Topic, deadline: req.deadline, opts: req.opts,
 		frame: wire.Frame{Kind: byte(req.Kind), Header: req.Header, Body: req.Body},
+	}
+	if deadline, ok := ctx.Deadline(); ok && h.caller != nil {
+		out.deadline = min(out.deadline, deadline.Sub(epoch)) // middleware may have shortened it
 	}
 	if parent := callFrom(ctx); parent != nil {
 		if parent.depth >= MaxDepth {

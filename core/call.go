@@ -10,17 +10,18 @@ import (
 // call is a request being served, and the handler's context. Most handlers
 // never look at their context, so its timer and channel are made on first use.
 type call struct {
-	req  Request
-	host *Host
-	meta *metadata
-	next *call // in its lane
-	to   returnAddress
+	req   Request
+	host  *Host
+	meta  *metadata
+	next  *call   // in its lane
+	group *string // the queue group that received it on the topic subject
+	to    returnAddress
 
 	size    int32 // as counted by its lane
 	depth   uint8
 	class   class
-	entered bool // the user's handler has started
-	inline  bool // Route.Serve runs it
+	entered atomic.Bool // the user's handler has started
+	inline  bool        // Route.Serve runs it
 
 	ended atomic.Bool
 	scope atomic.Pointer[scope]
@@ -51,9 +52,14 @@ func callFrom(ctx context.Context) *call {
 	return c
 }
 
-func (r *Request) enter() {
-	if r.call != nil {
-		r.call.entered = true
+// enter notes that the user's handler starts. Middleware may have replaced the request or the context.
+func (r *Request) enter(ctx context.Context) {
+	c := r.call
+	if c == nil {
+		c = callFrom(ctx)
+	}
+	if c != nil {
+		c.entered.Store(true)
 	}
 }
 

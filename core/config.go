@@ -64,8 +64,14 @@ type Limits struct {
 }
 
 func (l Limits) or(defaults Limits) Limits {
-	return Limits{cmp.Or(l.Concurrency, defaults.Concurrency), cmp.Or(l.Queue, defaults.Queue), cmp.Or(l.Bytes, defaults.Bytes)}
+	const plenty = 1 << 29 // their sum must not overflow
+	return Limits{
+		min(cmp.Or(l.Concurrency, defaults.Concurrency), plenty), min(cmp.Or(l.Queue, defaults.Queue), plenty), cmp.Or(l.Bytes, defaults.Bytes),
+	}
 }
+
+// calls is how many can be running or waiting.
+func (l Limits) calls() int { return l.Concurrency + max(l.Queue, 0) }
 
 func (l Limits) check() error {
 	if l.Concurrency < 0 || l.Bytes < 0 {
@@ -80,7 +86,7 @@ func (c Config) withDefaults() (Config, error) {
 	c.Name = cmp.Or(c.Name, toName(filepath.Base(os.Args[0])))
 	c.Version = strings.TrimPrefix(cmp.Or(c.Version, "0.0.0"), "v")
 	c.Logger = cmp.Or(c.Logger, slog.Default())
-	c.Timeout = cmp.Or(c.Timeout, 10*time.Second)
+	c.Timeout = min(cmp.Or(c.Timeout, 10*time.Second), forever)
 	c.Limits = c.Limits.or(Limits{Concurrency: 1024, Queue: 8192, Bytes: 64 << 20})
 	c.MaxPayload = cmp.Or(c.MaxPayload, 1<<20)
 	c.Heartbeat = cmp.Or(c.Heartbeat, 3*time.Second)

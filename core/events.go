@@ -20,7 +20,9 @@ func (h *Host) publish(out *outgoing) *Error {
 		}
 	}
 	f := out.frame
-	f.Kind = 0 // the lack of a reply subject says so
+	if !out.actionRan {
+		f.Kind = 0 // the lack of a reply subject says so
+	}
 	if err := h.link.PublishMsg(&nats.Msg{Subject: out.topic, Header: f.CallHeader(), Data: f.Body}); err != nil {
 		return errNotSent(err)
 	}
@@ -46,7 +48,7 @@ func (h *Host) publishHere(out *outgoing, everyone bool) *Error {
 	wanted := func(r *Route) bool { return r.opts.local && !out.opts.external || !r.opts.local && everyone }
 	routes, hasTopic, err := h.listenersOf(nil, &c.req, wanted)
 	if t.Own != nil && wanted(t.Own) {
-		routes = append(routes, t.Own)
+		routes, out.actionRan = append(routes, t.Own), true
 	}
 	for _, r := range routes {
 		if got := h.offerEvent(r, c.copy(), hasTopic || t.HasTopic); got.err != nil {
@@ -72,7 +74,7 @@ func (h *Host) offerEvent(r *Route, c *call, hasTopic bool) outcome {
 }
 
 func (c *call) copy() *call {
-	twin := &call{req: c.req, host: c.host, meta: c.meta, depth: c.depth, class: c.class}
+	twin := &call{req: c.req, host: c.host, meta: c.meta, size: c.size, depth: c.depth, class: c.class}
 	twin.req.call, twin.req.Body, twin.req.Header = twin, slices.Clone(c.req.Body), maps.Clone(c.req.Header)
 	return twin
 }

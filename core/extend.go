@@ -13,7 +13,7 @@ var ErrStarted = errors.New("the host has already started: add plugins and middl
 func (h *Host) beforeStart(change func() error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.state.Load() != created {
+	if h.sealed {
 		return ErrStarted
 	}
 	return change()
@@ -94,7 +94,7 @@ func (h *Host) rekey(r *Route, was routeKey) error {
 		return ErrInvalid.Withf("two listeners for %s are in queue group %q", r.pattern, r.queue)
 	}
 	h.routes[r.key()] = r
-	return nil
+	return h.checkQueue(r)
 }
 
 // Decorate gives the host its one value of type T. A plugin calls it first, so

@@ -150,6 +150,20 @@ func TestRollingRestartsLoseNothing(t *testing.T) {
 	}
 }
 
+func TestNothingRunsTwiceAmongSeveralQueueGroups(t *testing.T) {
+	s, l := newServer(t), &ledger{}
+	s.Host(t, "a", says("topic:work,cmd:a", ""))
+	s.Host(t, "b", says("topic:work,cmd:b", "", core.Queue("q")))
+	stop := l.load(t, 300*time.Millisecond, patchbaytest.Start(t, core.Config{Conn: s.Connect(t), TopicOnly: true}))
+	for range 6 {
+		worker := s.Host(t, "worker", l.route(0))
+		awaitCalls(t, worker)
+		require.NoError(t, worker.Stop(t.Context()))
+	}
+	assert.NotEmpty(t, stop())
+	assert.Zero(t, l.twice.Load())
+}
+
 func TestLosingAServerOfACluster(t *testing.T) {
 	for how, fail := range map[string]func(*patchbaytest.Server){
 		"killed": (*patchbaytest.Server).Stop, "lame duck": func(s *patchbaytest.Server) { s.LameDuckShutdown() },

@@ -80,6 +80,7 @@ type Host struct {
 	mu               sync.RWMutex
 	routes           map[routeKey]*Route
 	added            int
+	sealed           bool // Start or Stop has been called
 	exposed, private pattern.Index[*Route]
 	listening        pattern.Index[*listeners]
 	listenerSets     map[string]*listeners

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 	"strings"
 	"testing"
@@ -85,6 +86,30 @@ func TestTheDefaultDeadlineEndsAStuckCall(t *testing.T) {
 	defer g.open()
 	h := patchbaytest.Start(t, core.Config{Timeout: 30 * time.Millisecond}, route("topic:t", g.handle))
 	require.ErrorIs(t, h.Act(context.Background(), "topic:t", nil, nil), context.DeadlineExceeded)
+}
+
+func TestCallerMiddlewareCanShortenTheDeadline(t *testing.T) {
+	h := patchbaytest.Start(t, core.Config{Timeout: math.MaxInt64}, func(h *core.Host) error {
+		return h.UseCaller(func(next core.Handler) core.Handler {
+			return func(ctx context.Context, req *core.Request) (any, error) {
+				ctx, cancel := context.WithTimeout(ctx, time.Minute)
+				defer cancel()
+				return next(ctx, req)
+			}
+		})
+	}, route("topic:t", func(_ context.Context, req *core.Request) (any, error) { return time.Until(req.Deadline()), nil }))
+	var left time.Duration
+	require.NoError(t, h.Act(t.Context(), "topic:t", nil, &left))
+	assert.InDelta(t, time.Minute, left, float64(wait))
+}
+
+func TestMetadataCountsAgainstTheByteLimit(t *testing.T) {
+	g := newGate()
+	defer g.open()
+	h := patchbaytest.Host(t, route("topic:t", g.handle, core.Limit(core.Limits{Queue: math.MaxInt, Bytes: 100_000})))
+	ctx := core.WithMeta(t.Context(), "k", strings.Repeat("x", 20_000))
+	require.NoError(t, errors.Join(h.Publish(ctx, "topic:t", nil), h.Publish(ctx, "topic:t", nil)))
+	require.ErrorIs(t, h.Publish(ctx, "topic:t", nil), core.ErrOverloaded)
 }
 
 func TestAHandlerThatExitsItsGoroutine(t *testing.T) {

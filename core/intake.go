@@ -13,7 +13,7 @@ import (
 
 // newCall makes a call of a frame that arrived at a given time.
 func (h *Host) newCall(topic string, f *wire.Frame, at time.Duration) (*call, *Error) {
-	c := &call{host: h, depth: max(f.Depth, 1)}
+	c := &call{host: h, depth: max(f.Depth, 1), size: int32(f.Size()+len(f.Meta)) + callWeight} // metadata is also held decoded
 	c.req = Request{Kind: Kind(f.Kind), Topic: topic, Body: f.Body, Header: f.Header, Reply: f.Reply, call: c}
 	if f.Timeout > 0 && c.req.Kind != KindEvent {
 		c.req.deadline = at + f.Timeout
@@ -74,7 +74,13 @@ func (h *Host) onTopic(msg *nats.Msg) {
 		return
 	}
 	c, err := h.readPlain(msg)
+	if msg.Reply == "" && msg.Header.Get(wire.HeaderKind) != "" {
+		return // its publisher has run a Local action for it
+	}
 	var t directory.Target[*Route]
+	if err == nil && msg.Reply != "" && isSwamped(msg.Sub) {
+		err = h.errSwamped()
+	}
 	if err == nil {
 		err = h.resolve(&t, c.req.Topic, c.req.Body, false)
 	}
@@ -82,10 +88,31 @@ func (h *Host) onTopic(msg *nats.Msg) {
 	case err != nil:
 		c.answer(nil, err)
 	case t.Pattern != nil && !t.Reserved && t.Queue != msg.Sub.Queue:
-		// The winner's own group has a copy.
+		// The winner's own group has a copy, if it is still alive.
+		if t.Own == nil {
+			h.dir.Suspect(t.Host, msg.Subject)
+		}
 	default:
+		c.group = &msg.Sub.Queue
 		h.dispatch(c, &t)
 	}
+}
+
+// Matching can be slower than the network. Past swampedAt, waiting calls are
+// refused unread, long before nats.go would drop them in silence.
+const (
+	swampedAt     = 128 << 20
+	backlogBytes  = 1 << 30
+	backlogLength = 1 << 20
+)
+
+func isSwamped(sub *nats.Subscription) bool {
+	length, bytes, _ := sub.Pending()
+	return bytes > swampedAt || length > backlogLength/4
+}
+
+func (h *Host) errSwamped() *Error {
+	return refuse(ErrOverloaded, "service %q receives calls faster than it can read them", h.cfg.Name)
 }
 
 func (h *Host) resolve(t *directory.Target[*Route], topic string, body []byte, elsewhere bool) *Error {
@@ -116,11 +143,14 @@ func (h *Host) onDirect(msg *nats.Msg) {
 		return
 	}
 	_, topic := wire.Split(msg.Subject)
-	at, caller := now(), callerKey(inboxOf(msg.Reply))
+	at, caller, swamped := now(), callerKey(inboxOf(msg.Reply)), isSwamped(msg.Sub)
 	frames := wire.NewReader(msg.Data, wire.Calls)
 	for f := (wire.Frame{}); frames.Next(&f); {
 		c, err := h.newCall(topic, &f, at)
 		c.to = returnAddress{way: toFrames, id: f.ID, cancelKey: caller + f.ID, subject: msg.Reply}
+		if swamped {
+			err = h.errSwamped()
+		}
 		if err == nil && f.Reply != "" && !h.dir.CanAnswer(f.Reply) {
 			err = refuse(ErrInvalid, "the reply subject leads back into a topic")
 		}

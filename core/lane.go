@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// callWeight is counted against a lane's bytes for each call, besides its body.
+// callWeight is counted against a lane's bytes for each call, besides its bytes on the wire.
 const callWeight = 256
 
 // lane queues a route's calls and runs them within its limits.
@@ -24,6 +24,7 @@ type lane struct {
 	workers     int
 	waking      bool
 	closed      bool
+	draining    bool       // it takes all that a subscription still has
 	space       *sync.Cond // made by the first to wait for room
 }
 
@@ -37,7 +38,6 @@ const (
 
 // admit queues c. With wait, a full lane blocks instead of refusing.
 func (l *lane) admit(c *call, wait bool) admission {
-	c.size = int32(len(c.req.Body)) + callWeight //nolint:gosec // a body is at most max_payload
 	var dead *call
 	l.mu.Lock()
 	// Behind stuck handlers, nothing else would clear the expired.
@@ -70,8 +70,8 @@ func (l *lane) admit(c *call, wait bool) admission {
 func (l *lane) fits(c *call) bool {
 	// Nobody is told of a refused event, so those may use all of the bytes.
 	counted := c.req.Kind != KindEvent || c.req.Route != nil && c.req.Route.listener && !c.req.InProcess
-	return l.held == 0 || l.bytes+int(c.size) <= int(l.limits.Bytes) &&
-		(!counted || l.held < l.limits.Concurrency+max(l.limits.Queue, 0))
+	return l.held == 0 || l.draining || l.bytes+int(c.size) <= int(l.limits.Bytes) &&
+		(!counted || l.held < l.limits.calls())
 }
 
 func (l *lane) push(c *call) {
@@ -99,7 +99,7 @@ func (l *lane) pop() *call {
 func (l *lane) discharge(c *call) {
 	l.held--
 	l.bytes -= int(c.size)
-	if l.space != nil && l.held <= (l.limits.Concurrency+max(l.limits.Queue, 0))/2 {
+	if l.space != nil && l.held <= l.limits.calls()/2 {
 		l.space.Broadcast()
 	}
 }
@@ -161,6 +161,15 @@ func (l *lane) take(last *call, leaving bool) (c *call) {
 		l.host.workers.start(l)
 	}
 	return c
+}
+
+// drain stops a listener's lane from holding up its subscription, whose end a handler may be waiting for.
+func (l *lane) drain() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.draining = true; l.space != nil {
+		l.space.Broadcast()
+	}
 }
 
 // close admits no more calls. With abandon, it also answers those that wait.

@@ -71,7 +71,9 @@ func Local() Option { return bothOption(func(o *options) { o.local = true }) }
 
 // Timeout replaces the host's default deadline: for a call, or on a route for
 // events and for plain NATS requests, which bring none. A context's earlier deadline still holds.
-func Timeout(d time.Duration) Option { return bothOption(func(o *options) { o.timeout = d }) }
+func Timeout(d time.Duration) Option {
+	return bothOption(func(o *options) { o.timeout = min(d, forever) })
+}
 
 // Attach keeps a plugin's value with a route or a call, in this process. See Attached.
 func Attach(value any) Option {

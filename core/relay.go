@@ -28,7 +28,7 @@ func (h *Host) forward(c *call, start time.Duration) time.Duration {
 		return start
 	}
 	out := outgoing{
-		topic: c.req.Topic, deadline: c.req.deadline, opts: relayOptions, class: c.class, nested: true, relayed: true,
+		topic: c.req.Topic, deadline: c.req.deadline, opts: relayOptions, class: c.class, nested: true, relayed: true, group: c.group,
 		frame: wire.Frame{Kind: byte(c.req.Kind), Depth: c.depth, Header: c.req.Header, Reply: c.req.Reply, Body: c.req.Body},
 	}
 	if c.meta != nil {

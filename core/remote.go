@@ -32,6 +32,7 @@ func (h *Host) callRemote(ctx context.Context, out *outgoing, host string, doubt
 	}
 	switch {
 	case w.progress.CompareAndSwap(queued, withdrawn):
+		w.frame.Body = nil // a stalled outbox may keep w for long
 		if got.err != nil {
 			got.err.NotRun = true
 		}

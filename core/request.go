@@ -126,6 +126,9 @@ func chain(inner Handler, layers ...Middleware) Handler {
 	return inner
 }
 
+// forever is the longest timeout, short enough that sums of two do not overflow.
+const forever time.Duration = 1 << 61
+
 var epoch = time.Now()
 
 // now reads the monotonic clock alone, which costs half of time.Now.

@@ -42,6 +42,7 @@ type Route struct {
 	lane          lane
 	queue         string
 	timeout       time.Duration
+	cancels       link.Subs                   // of its topic, once it is removed as the last action there
 	unsubscribe   func(context.Context) error // a Transport's
 
 	calls, failures, busy atomic.Int64
@@ -71,7 +72,7 @@ func (h *Host) Add(pattern string, handle Handler, opts ...RouteOption) (*Route,
 		return nil, errNoHandler
 	}
 	return h.add(&Route{inner: func(ctx context.Context, req *Request) (any, error) {
-		req.enter()
+		req.enter(ctx)
 		return handle(ctx, req)
 	}}, pattern, opts)
 }
@@ -114,6 +115,7 @@ func (h *Host) add(r *Route, text string, opts []RouteOption) (*Route, error) {
 		defer cancel()
 		if err := h.activate(ctx, []*Route{r}); err != nil {
 			_ = h.withdraw(ctx, r) // the first error says why
+			r.cancels.Close()
 			return nil, err
 		}
 	}
@@ -186,8 +188,28 @@ func (h *Host) register(r *Route) error {
 	case h.routes[r.key()] != nil:
 		return ErrInvalid.Withf("the host already has %s", r.pattern)
 	}
+	if err := h.checkQueue(r); err != nil {
+		return err
+	}
 	h.added++
 	h.routes[r.key()], r.order = r, h.added
+	return nil
+}
+
+// checkQueue keeps actions and listeners apart: NATS would give each only some of the messages.
+func (h *Host) checkQueue(r *Route) error {
+	if r.opts.queue == nil || !r.onNATS() {
+		return nil
+	}
+	clash := r.listener && r.queue == actionQueue
+	for _, other := range h.routes {
+		if other.listener != r.listener && other.queue == r.queue && other.onNATS() && !clash {
+			_, clash = pattern.Meet(other.pattern.Topic, r.pattern.Topic)
+		}
+	}
+	if clash {
+		return ErrInvalid.Withf("route %s: a topic's actions and listeners cannot share queue group %q", r.pattern, r.queue)
+	}
 	return nil
 }
 
@@ -197,6 +219,7 @@ func (r *Route) Remove(ctx context.Context) error {
 	h := r.host
 	h.change.Lock()
 	err := h.withdraw(ctx, r)
+	defer r.cancels.Close()
 	h.change.Unlock()
 	if c := callFrom(ctx); c != nil && c.req.Route == r {
 		return err // its own handler cannot wait for itself

@@ -24,6 +24,11 @@ func (h *Host) route(ctx context.Context, out *outgoing) ([]byte, *Error) {
 		}
 		var got outcome
 		switch {
+		case out.group != nil && t.Pattern != nil && *out.group != t.Queue && (rechecked || !t.Reserved):
+			// The winner's own group has a copy, if it has a member. Only that one may run.
+			e := errDown(&t)
+			e.NotRun = false
+			return nil, e
 		case t.Own != nil:
 			got = h.callOwn(ctx, out, t.Own, t.HasTopic)
 		case t.Reserved && t.Served && !rechecked:

@@ -180,6 +180,14 @@ func TestReservation(t *testing.T) {
 			stop(t, w.de)
 			requireSpecialCase(t, w.Connect(t), w.tax, w.caller)
 		},
+		"holds if the new holder dies just after a move": func(t *testing.T, w world) {
+			old := w.Host(t, "old", says(german, "DE"))
+			require.NoError(t, old.Routes()[0].Remove(t.Context()))
+			clients := w.NumClients()
+			w.de.Conn().Close()
+			eventually(t, func() bool { return w.NumClients() < clients })
+			requireReserved(t, w.tax, w.caller)
+		},
 		"is not ended by an older replica": func(t *testing.T, w world) {
 			require.NoError(t, w.de.Routes()[0].Remove(t.Context()))
 			stop(t, w.Host(t, "tax-de", says(german, "DE")))

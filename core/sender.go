@@ -2,6 +2,7 @@ package core
 
 import (
 	"errors"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -24,6 +25,7 @@ type sender struct {
 	calls, cancels packer
 	verdicts       map[string]error
 	everDenied     bool
+	at             time.Duration // read again after each publish, which can block
 
 	lastHost, lastTopic, lastSubject string
 }
@@ -40,21 +42,20 @@ func newSender(h *Host) *sender {
 }
 
 func (s *sender) send(waiting []*waiter) {
-	at := now()
+	s.at = now()
 	for _, w := range waiting {
 		switch {
 		case w.host == wire.All:
 			s.cancels.add(wire.Subject(wire.Cancel, wire.All, w.topic), &w.frame)
-		case at >= w.deadline || !w.progress.CompareAndSwap(queued, claimed):
+		case s.at >= w.deadline || !w.progress.CompareAndSwap(queued, claimed):
 		case w.host == "":
-			w.frame.Timeout = w.deadline - at
+			w.frame.Timeout = w.deadline - s.at
 			s.sendAlone(w)
-			at = now()
 		default:
 			if w.host != s.lastHost || w.topic != s.lastTopic {
 				s.lastHost, s.lastTopic, s.lastSubject = w.host, w.topic, w.subject()
 			}
-			w.frame.Timeout = w.deadline - at
+			w.frame.Timeout = w.deadline - s.at
 			w.progress.Store(s.calls.add(s.lastSubject, &w.frame).number)
 		}
 	}
@@ -85,6 +86,7 @@ func (s *sender) sendShared(b *batch) {
 // publish returns an error only if the message reached nobody.
 func (s *sender) publish(msg *nats.Msg) (err error) {
 	l := s.host.link
+	defer func() { s.at = now() }()
 	// The reconnect buffer would send it later, when its caller may have given up.
 	if !l.IsConnected() {
 		return nats.ErrDisconnected

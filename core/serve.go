@@ -34,7 +34,7 @@ func (r *Route) offer(c *call, hasTopic, wait bool) bool {
 
 func (r *Route) admit(c *call, hasTopic, wait bool) admission {
 	c.req.Route, c.req.Pattern = r, r.pattern.String()
-	if !hasTopic && r.shape.HasTopic() {
+	if !hasTopic && (r.shape.HasTopic() || len(c.req.Body) == 0) {
 		nameTopic(&c.req)
 	}
 	if c.req.deadline == 0 && c.req.Kind != KindEvent {
@@ -73,7 +73,7 @@ func (r *Route) serve(c *call, start time.Duration) (end time.Duration) {
 	body, err := r.invoke(c)
 	if err != nil {
 		failure = r.Failure(err)
-		failure.NotRun = !c.entered
+		failure.NotRun = !c.entered.Load()
 	}
 	returned = true
 	return end

@@ -35,14 +35,13 @@ func (h *Host) Start(ctx context.Context) error {
 func (h *Host) seal() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.state.Load() != created {
+	if h.sealed {
 		return errors.New("a host starts only once")
 	}
 	if len(h.callLayers) > 0 {
 		h.caller = chain(h.innermost, h.callLayers...)
 	}
-	h.started = time.Now().UTC()
-	h.state.Store(starting)
+	h.started, h.sealed = time.Now().UTC(), true
 	return nil
 }
 
@@ -51,6 +50,7 @@ func (h *Host) start(ctx context.Context) error {
 	if err := h.connect(ctx); err != nil {
 		return AsError(err)
 	}
+	h.state.Store(starting)
 	for _, hook := range h.hooks {
 		if err := hook.run(ctx, hook.Start); err != nil {
 			return err
@@ -76,12 +76,10 @@ func (h *Host) connect(ctx context.Context) (err error) {
 	h.background.Go(func() { h.calls.run(h.open, newSender(h).send) })
 	h.background.Go(func() { h.replies.run(h.open, h.sendReplies()) })
 	watcher := &connWatcher{host: h, lastErr: h.link.LastError(), trusted: map[string]time.Duration{}}
-	if h.inboxSubs, err = h.link.Listen(ctx, link.Want{Subject: h.inbox + ".*", Handler: h.onReply}); err != nil {
-		return fmt.Errorf("opening the inbox: %w", err)
-	}
 	// Callers bound what can arrive here, and a dropped reply would be a lost call.
-	if err := h.inboxSubs[0].SetPendingLimits(-1, -1); err != nil {
-		return err
+	inbox := link.Want{Subject: h.inbox + ".*", Handler: h.onReply, Length: -1, Bytes: -1}
+	if h.inboxSubs, err = h.link.Listen(ctx, inbox); err != nil {
+		return fmt.Errorf("opening the inbox: %w", err)
 	}
 	h.maxPayload.Store(h.link.MaxPayload())
 	h.every(watchEvery, watcher.look)

@@ -31,6 +31,7 @@ func (h *Host) stop(ctx context.Context) error {
 		errs = append(errs, hook.run(ctx, hook.Close))
 	}
 	h.mu.Lock()
+	h.sealed = true
 	h.state.Store(draining)
 	h.mu.Unlock()
 	h.discoverySubs.Close()
@@ -73,6 +74,9 @@ func (h *Host) closeIntake(ctx context.Context, listeners bool) int64 {
 	var leaving errgroup.Group
 	leaving.SetLimit(parallelTopics)
 	for _, r := range h.Routes() {
+		if r.listener && listeners {
+			r.lane.drain()
+		}
 		if r.listener == listeners && r.unsubscribe != nil {
 			leaving.Go(func() error { return r.leaveTransport(ctx) })
 		}

@@ -109,7 +109,7 @@ func (h *Host) join(ctx context.Context, t *topic, routes []*Route) (err error) 
 	if len(actions) > 0 && h.link != nil && t.direct == nil {
 		subs, err := h.link.Listen(ctx,
 			link.Want{Subject: wire.Subject(wire.Cancel, wire.All, t.name), Queue: h.id, Handler: h.cancels.receive},
-			link.Want{Subject: wire.Subject(wire.Call, h.id, t.name), Queue: h.id, Handler: h.onDirect})
+			link.Want{Subject: wire.Subject(wire.Call, h.id, t.name), Queue: h.id, Handler: h.onDirect, Length: backlogLength, Bytes: backlogBytes})
 		if err != nil {
 			return err
 		}
@@ -125,9 +125,9 @@ func (h *Host) join(ctx context.Context, t *topic, routes []*Route) (err error) 
 		if g.subs != nil || h.link == nil {
 			continue
 		}
-		want := link.Want{Subject: t.name, Queue: key.queue, Handler: h.onTopic}
+		want := link.Want{Subject: t.name, Queue: key.queue, Handler: h.onTopic, Length: backlogLength, Bytes: backlogBytes}
 		if key.listener {
-			want.Handler = h.onEvent
+			want = link.Want{Subject: t.name, Queue: key.queue, Handler: h.onEvent}
 		}
 		if g.subs, err = h.link.Listen(ctx, want); err != nil {
 			return err
@@ -148,6 +148,9 @@ func (h *Host) withdraw(ctx context.Context, r *Route) (err error) {
 	if !held {
 		return nil
 	}
+	if r.listener {
+		r.lane.drain()
+	}
 	err = r.leaveTransport(ctx)
 	if t := h.topics[r.pattern.Topic]; r.counted {
 		if g := t.count(r, -1); g.routes == 0 {
@@ -159,7 +162,7 @@ func (h *Host) withdraw(ctx context.Context, r *Route) (err error) {
 		if !r.listener && t.actions == 0 {
 			_, leaveErr := h.leave(ctx, t)
 			err = errors.Join(err, leaveErr)
-			t.cancel.Close()
+			r.cancels, t.cancel = t.cancel, nil // its last calls may still be cancelled
 			h.dir.Vacate(t.name)
 		}
 		if len(t.groups) == 0 {

@@ -52,7 +52,7 @@ func (a *Action[In, Out]) Add(h *Host, handle func(context.Context, In) (Out, er
 		if err := req.Decode(&in); err != nil {
 			return nil, err
 		}
-		req.enter()
+		req.enter(ctx)
 		return handle(ctx, in)
 	}}, a.text, opts)
 }

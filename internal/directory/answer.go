@@ -68,16 +68,16 @@ func (d *Directory[T]) liveSeats(topic string) map[string]*seat {
 func (d *Directory[T]) keptOn(topic string, silent []peer) (offers []Offer) {
 	for e := range d.reserved {
 		if overlap(e.pattern.Topic, topic) {
-			offers = append(offers, Offer{Pattern: e.pattern.String(), Service: e.kept.service, Age: time.Since(e.kept.born)})
+			offers = append(offers, Offer{Pattern: e.pattern.String(), Queue: e.queue, Service: e.kept.service, Age: time.Since(e.kept.born)})
 		}
 	}
 	for m := range d.membersOn(topic) {
 		if !slices.Contains(silent, m.peer) {
 			continue
 		}
-		for text := range m.routes {
+		for text, o := range m.routes {
 			if d.entries[text].removed.Before(m.heard) {
-				offers = append(offers, Offer{Pattern: text, Service: m.service, Age: time.Since(m.born)})
+				offers = append(offers, Offer{Pattern: text, Queue: o.Queue, Service: m.service, Age: time.Since(m.born)})
 			}
 		}
 	}

@@ -97,20 +97,27 @@ func (d *Directory[T]) rejoin() {
 	}
 }
 
-// Suspect checks on a host that let a call time out, so that a hung one is
-// dropped before its heartbeats are missed.
+// Suspect checks on a host that may not be answering, so that a dead or hung
+// one is dropped before its heartbeats are missed.
 func (d *Directory[T]) Suspect(host, subject string) {
 	now := time.Now()
-	var peers []peer
+	due := func() *member {
+		for m := range d.membersOn(subject) {
+			if m.Host == host && now.Sub(m.asked) > answerTime {
+				return m
+			}
+		}
+		return nil
+	}
+	if locked(d, due) == nil {
+		return
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for m := range d.membersOn(subject) {
-		if m.Host == host && now.Sub(m.asked) > patience && m.expires.After(now.Add(patience)) {
-			m.asked, m.expires = now, now.Add(patience)
-			peers = append(peers, m.peer)
+	if m := due(); m != nil && d.life.Err() == nil {
+		if m.asked = now; m.expires.After(now.Add(patience)) {
+			m.expires = now.Add(patience)
 		}
-	}
-	if len(peers) > 0 && d.life.Err() == nil {
-		d.running.Go(func() { d.probe(opPing, subject, peers) })
+		d.running.Go(func() { d.probe(opPing, subject, []peer{m.peer}) })
 	}
 }

@@ -2,6 +2,7 @@ package directory
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,7 +37,16 @@ func (d *Directory[T]) receive(msg *nats.Msg) {
 	if x := d.exchanges[msg.Subject]; x != nil && !r.More && r.Op != opKept {
 		x.note(r)
 	}
+	var stillHeld *seat
+	if room := d.rooms[r.Topic]; room != nil && room.seat != nil &&
+		slices.ContainsFunc(r.Remove, func(text string) bool { return room.seat.offers[text] != Offer{} }) {
+		stillHeld = room.seat
+	}
 	d.mu.Unlock()
+	if stillHeld != nil {
+		// A holder that is silent since a removal counts as having been dead by then.
+		d.tell(opBeat, r.Topic, stillHeld)
+	}
 	if behind {
 		d.probe(opAsk, r.Topic, []peer{r.peer})
 	}

@@ -21,6 +21,7 @@ func (d *Directory[T]) keep(r *report, now time.Time) {
 	for _, o := range r.routes {
 		if d.entries[o.pattern.String()] == nil && d.follows(o.pattern.Topic) {
 			e := d.entryFor(o.pattern)
+			e.queue = o.Queue
 			e.kept = &reservation{service: o.Service, born: now.Add(-o.Age), since: now}
 			d.update(e)
 		}

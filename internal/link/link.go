@@ -116,6 +116,8 @@ type Want struct {
 	Subject, Queue string
 	Handler        nats.MsgHandler
 	Chan           chan *nats.Msg
+	// Length and Bytes, if set, replace nats.go's limits on what waits for the Handler.
+	Length, Bytes int
 }
 
 // Subs is a set of subscriptions.
@@ -150,7 +152,11 @@ func (l *Link) subscribe(w Want) (*nats.Subscription, error) {
 	if w.Chan != nil {
 		return l.ChanQueueSubscribe(w.Subject, w.Queue, w.Chan)
 	}
-	return l.QueueSubscribe(w.Subject, w.Queue, w.Handler)
+	sub, err := l.QueueSubscribe(w.Subject, w.Queue, w.Handler)
+	if err == nil && w.Length != 0 {
+		err = sub.SetPendingLimits(w.Length, w.Bytes)
+	}
+	return sub, err
 }
 
 // Close ends the subscriptions and drops what they have not delivered.
