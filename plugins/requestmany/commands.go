@@ -1,7 +1,7 @@
 package requestmany
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"flag"
@@ -16,21 +16,19 @@ var (
 	gatherCommand = actCommand("--gather", "Ask every instance that has a matching action.", printAnswers)
 )
 
-// maxInput is the largest max_payload that a server takes.
-const maxInput = 64 << 20
-
 func actCommand(mode, summary string, run func(context.Context, core.Console, call) error) core.Command {
 	return core.Command{Name: "act " + mode, Args: "PATTERN [JSON|-]", Summary: summary,
 		Setup: func(*flag.FlagSet) func(context.Context, core.Console) error {
 			return func(ctx context.Context, console core.Console) error {
-				in, err := payloadIn(console)
-				if err != nil {
-					return err
+				var in any
+				if args := console.Args(); len(args) > 1 {
+					in = core.Raw(args[1]) // act has put standard input in the place of "-"
 				}
 				var cfg Config
 				if given, ok := console.Config().(*Config); ok && given != nil {
 					cfg = *given
 				}
+				cfg.Pause = cmp.Or(cfg.Pause, Forever) // a person may hold the output up in a pager
 				var m *Many
 				if _, err := console.Client(ctx, func(host *core.Host) (err error) {
 					m, err = New(host, cfg)
@@ -44,28 +42,7 @@ func actCommand(mode, summary string, run func(context.Context, core.Console, ca
 	}
 }
 
-func payloadIn(console core.Console) (any, error) {
-	var data []byte
-	if args := console.Args(); len(args) > 1 && args[1] != "-" {
-		data = []byte(args[1])
-	} else if len(args) > 1 {
-		var err error
-		if data, err = io.ReadAll(io.LimitReader(console.In(), maxInput+1)); err != nil {
-			return nil, fmt.Errorf("reading the payload: %w", err)
-		}
-	}
-	if len(data) > maxInput {
-		return nil, core.ErrTooLarge.Withf("the payload is above %s", core.Size(maxInput))
-	}
-	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF"))); len(data) == 0 {
-		return nil, nil
-	}
-	return core.Raw(data), nil
-}
-
 func followStream(ctx context.Context, console core.Console, c call) error {
-	// A person ends the command, and may hold it up in a pager.
-	c.many.cfg.Pause = Forever
 	if !console.JSON() {
 		r := c.many.Reader(ctx, c.pattern, c.in)
 		defer r.Close()

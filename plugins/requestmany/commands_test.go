@@ -23,13 +23,11 @@ type console struct {
 	server *patchbaytest.Server
 	args   []string
 	json   bool
-	in     string
 	out    strings.Builder
 }
 
 func (c *console) Args() []string { return c.args }
 func (c *console) JSON() bool     { return c.json }
-func (c *console) In() io.Reader  { return strings.NewReader(c.in) }
 func (c *console) Out() io.Writer { return &c.out }
 func (c *console) Config() any    { return &requestmany.Config{} }
 
@@ -66,20 +64,16 @@ func TestActStream(t *testing.T) {
 		_, _ = io.WriteString(w, "raw")
 		return errDisk
 	}))
-	for _, c.in = range []string{`{"n":2}`, "\uFEFF\r\n{\r\n\"n\": 2\r\n}\r\n\r\n"} {
-		for _, payload := range []string{"-", `{"n":2}`} {
-			out, err := c.run("act --stream", count.Pattern(), payload)
-			require.NoError(t, err)
-			assert.Equal(t, "0\n1\n", out)
-		}
-	}
+	out, err := c.run("act --stream", count.Pattern(), `{"n":2}`)
+	require.NoError(t, err)
+	assert.Equal(t, "0\n1\n", out)
 	for asJSON, want := range map[bool]string{false: "raw", true: "\"cmF3\"\n"} {
 		c.json = asJSON
 		out, err := c.run("act --stream", file.Pattern())
 		require.ErrorIs(t, err, errDisk)
 		assert.Equal(t, want, out)
 	}
-	_, err := c.run("act --stream", count.Pattern(), "{")
+	_, err = c.run("act --stream", count.Pattern(), "{")
 	require.ErrorIs(t, err, core.ErrInvalid)
 }
 

@@ -110,7 +110,8 @@ func TestGatherNamesWhoDidNotAnswer(t *testing.T) {
 		require.ErrorIs(t, await(t, cancelled), context.DeadlineExceeded)
 	}
 
-	for range requestmany.Gather(t.Context(), caller.Many, whoIs, upTo{}, core.Timeout(time.Hour)) {
+	for answer, err := range requestmany.Gather(t.Context(), caller.Many, whoIs, upTo{}, core.Timeout(time.Hour)) {
+		require.NotZero(t, answer.Instance, "%v", err)
 		eventually(t, func() bool { return slow.host.Routes()[0].Stats().Active == 1 })
 		break
 	}

@@ -60,7 +60,7 @@ type order struct {
 	beat   time.Duration
 }
 
-func (o order) String() string { return fmt.Sprintf("%s %d %s", o.inbox, o.window, o.beat) }
+func (o order) header() string { return fmt.Sprintf("%s %d %s", o.inbox, o.window, o.beat) }
 
 // cost is what a chunk takes of the window.
 func (o order) cost(chunk []byte) int64 { return max(int64(len(chunk)), o.window/windowChunks) }
@@ -87,7 +87,7 @@ type opening struct {
 	tapped bool          // credit may also come on the topic subject
 }
 
-func (o opening) String() string {
+func (o opening) header() string {
 	return fmt.Sprintf("%s %s %t %t", o.format, o.idle, o.timed, o.tapped)
 }
 

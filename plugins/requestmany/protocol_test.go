@@ -13,12 +13,12 @@ func FuzzHeaders(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		if o, err := parseOrder(text); err == nil {
 			require.NotContains(t, o.inbox, "\n")
-			again, err := parseOrder(o.String())
+			again, err := parseOrder(o.header())
 			require.NoError(t, err)
 			require.Equal(t, o, again)
 		}
 		if o, ok := parseOpening(text); ok {
-			again, ok := parseOpening(o.String())
+			again, ok := parseOpening(o.header())
 			require.True(t, ok)
 			require.Equal(t, o, again)
 		}

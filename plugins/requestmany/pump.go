@@ -42,7 +42,7 @@ func (p *pump) run(ctx context.Context, c call) {
 		c.learn(ctx)
 		var err error
 		reply, err = c.act(ctx, slices.Concat([]core.CallOption{core.Timeout(Forever)}, c.opts,
-			[]core.CallOption{core.As(core.KindStream), core.Header(headerStream, p.order.String())}))
+			[]core.CallOption{core.As(core.KindStream), core.Header(headerStream, p.header())}))
 		done <- err
 	}()
 	ticker := time.NewTicker(p.beat)
@@ -71,7 +71,7 @@ func (p *pump) run(ctx context.Context, c call) {
 	}
 	p.cancel(verdict)
 	if p.replied == 0 {
-		<-done // it still reads the caller's input
+		p.failure = <-done // until then it may read the caller's input
 	}
 	p.chunks.close(verdict)
 	// The act's own cancellation needs a permission that the caller may lack.

@@ -147,7 +147,7 @@ func (s *sender) open(req *core.Request, format string) error {
 			return err
 		}
 	}
-	return s.post(headerOpen, o.String(), nil)
+	return s.post(headerOpen, o.header(), nil)
 }
 
 // settle keeps a plain client's sentinel, which a relaying host may send, behind the chunks.
