@@ -1,0 +1,169 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/schema"
+)
+
+const (
+	// catalogLife is how long a new special case's types can go unnoticed.
+	catalogLife = 5 * time.Second
+	// describeTime bounds the questions of one refresh.
+	describeTime = 3 * time.Second
+)
+
+// action is what is known about one action that a route can reach.
+type action struct {
+	core.Entry
+	fields  []core.Field
+	general bool // every request of the route fits it
+	description
+}
+
+type description struct {
+	known   bool
+	in, out schema.Schema
+	notes   map[string]string
+}
+
+// catalog is the actions that a route can reach. It never changes.
+type catalog struct {
+	at      time.Time
+	actions map[string]*action
+	main    *action                  // the one that the listed pattern means; never nil
+	types   map[string]schema.Schema // by folded key
+}
+
+func (c *catalog) has(w core.Winner) bool {
+	a := c.actions[w.Pattern]
+	return a != nil && (w.Holder.ID == "" || slices.Contains(a.Holders, w.Holder))
+}
+
+func (c *catalog) typeOf(name string) schema.Schema {
+	if s, ok := c.types[fold(name)]; ok {
+		return s
+	}
+	return c.main.in.Field(name) // a map's values have a type too
+}
+
+// catalogOf returns the route's catalog. While one request renews it, the others use the old one.
+func (g *Gateway) catalogOf(ctx context.Context, rt *route) *catalog {
+	c := rt.catalog.Load()
+	if c == nil {
+		return g.learn(ctx, rt, core.Winner{})
+	}
+	if time.Since(c.at) > catalogLife && rt.refreshing.TryLock() {
+		defer rt.refreshing.Unlock()
+		return g.refresh(ctx, rt, core.Winner{})
+	}
+	return c
+}
+
+// learn returns a catalog that has the winner. A new instance may have new types.
+func (g *Gateway) learn(ctx context.Context, rt *route, w core.Winner) *catalog {
+	rt.refreshing.Lock()
+	defer rt.refreshing.Unlock()
+	if c := rt.catalog.Load(); c != nil && (w.Pattern == "" || c.has(w)) {
+		return c
+	}
+	return g.refresh(ctx, rt, w)
+}
+
+func (g *Gateway) refresh(ctx context.Context, rt *route, w core.Winner) *catalog {
+	// Other requests share the result, so one client's leaving must not spoil it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), describeTime)
+	defer cancel()
+	d := describer{Gateway: g, own: map[string]core.RouteInfo{}, asked: map[core.Instance]map[string]core.RouteInfo{}}
+	for _, r := range g.host.Routes() {
+		if info := r.Info(); !info.Local && !info.Listener {
+			d.own[info.Pattern] = info
+		}
+	}
+	old, c := cmp.Or(rt.catalog.Load(), &catalog{}), &catalog{actions: map[string]*action{}}
+	actions := d.candidates(ctx, rt, w)
+	for _, a := range actions {
+		c.actions[a.Pattern] = a
+		var holders []core.Instance
+		if was := old.actions[a.Pattern]; was != nil {
+			if a.description = was.description; was.known {
+				holders = was.Holders
+			}
+		}
+		// The host's own routes can change with no change of holder.
+		i := slices.IndexFunc(a.Holders, func(h core.Instance) bool { return h.ID == g.host.ID() || !slices.Contains(holders, h) })
+		if i < 0 {
+			continue
+		}
+		if err := d.describe(ctx, a, a.Holders[i]); err != nil {
+			a.known = false
+			g.warn(rt, "an action's types are unknown", "pattern", a.Pattern, "error", err)
+		}
+	}
+	c.main = &action{}
+	if i := slices.IndexFunc(actions, func(a *action) bool { return a.general }); i >= 0 {
+		c.main = actions[i]
+	} else if len(actions) > 0 {
+		c.main = actions[len(actions)-1]
+	}
+	c.types, c.at = typesOf(rt, append([]*action{c.main}, actions...)), time.Now()
+	rt.catalog.Store(c)
+	return c
+}
+
+// typesOf takes each field's type from the settings, else the actions' inputs, else their patterns.
+func typesOf(rt *route, actions []*action) map[string]schema.Schema {
+	types := map[string]schema.Schema{}
+	offer := func(name string, s schema.Schema) {
+		if key := fold(name); types[key].Type() == "" && s != nil {
+			types[key] = s
+		}
+	}
+	for name, kind := range rt.Types {
+		if item, list := strings.CutPrefix(kind, "[]"); list {
+			offer(name, schema.Schema{"type": "array", "items": map[string]any{"type": item}})
+		} else {
+			offer(name, schema.Schema{"type": kind})
+		}
+	}
+	for _, a := range actions {
+		for name := range propertiesOf(a.in) {
+			offer(name, a.in.Field(name))
+		}
+	}
+	literals := map[string]string{}
+	for _, a := range actions {
+		for _, f := range a.fields {
+			kind := kindOf(f.Value)
+			if other := literals[f.Key]; other != "" && other != kind {
+				kind = "string" // the patterns disagree, and only text fits every value
+			}
+			literals[f.Key] = kind
+		}
+	}
+	for name, kind := range literals {
+		offer(name, schema.Schema{"type": kind})
+	}
+	return types
+}
+
+func propertiesOf(s schema.Schema) map[string]any {
+	properties, _ := s.Field()["properties"].(map[string]any)
+	return properties
+}
+
+func kindOf(literal json.RawMessage) string {
+	switch {
+	case literal == nil || literal[0] == '"':
+		return "string"
+	case literal[0] == 't' || literal[0] == 'f':
+		return "boolean"
+	}
+	return "number"
+}

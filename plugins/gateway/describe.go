@@ -1,0 +1,99 @@
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/schema"
+)
+
+// describer gathers what one refresh needs.
+type describer struct {
+	*Gateway
+	own   map[string]core.RouteInfo
+	asked map[core.Instance]map[string]core.RouteInfo
+}
+
+// candidates lists the actions that can win a request of rt, the most specific first.
+func (d *describer) candidates(ctx context.Context, rt *route, w core.Winner) (actions []*action) {
+	// With no table, as before Start, the host's own routes are what there is to know.
+	entries, _ := d.host.Table(ctx, strings.Join(rt.filter(), "."))
+	hold := func(pattern string, holder core.Instance) {
+		i := slices.IndexFunc(entries, func(e core.Entry) bool { return e.Pattern == pattern })
+		if i < 0 {
+			i, entries = len(entries), append(entries, core.Entry{Pattern: pattern})
+		}
+		if holder.ID != "" {
+			entries[i].Holders = slices.Insert(entries[i].Holders, 0, holder)
+		}
+	}
+	if w.Pattern != "" {
+		hold(w.Pattern, w.Holder)
+	}
+	for _, pattern := range slices.Sorted(maps.Keys(d.own)) {
+		if overlap(rt.filter(), strings.Split(d.own[pattern].Topic, ".")) {
+			hold(pattern, core.Instance{ID: d.host.ID(), Service: d.host.Name()})
+		}
+	}
+	for _, e := range entries {
+		_, fields, err := core.ParsePattern(e.Pattern)
+		if err != nil {
+			continue
+		}
+		if some, all := rt.fits(fields); some && rt.allows(fields) {
+			actions = append(actions, &action{Entry: e, fields: fields, general: all})
+		}
+	}
+	slices.SortStableFunc(actions, func(a, b *action) int { return len(b.fields) - len(a.fields) })
+	return actions
+}
+
+func (d *describer) describe(ctx context.Context, a *action, holder core.Instance) error {
+	routes, asked := d.asked[holder]
+	if holder.ID == d.host.ID() {
+		routes = d.own
+	} else if !asked {
+		var err error
+		routes, err = d.discover(ctx, holder)
+		if d.asked[holder] = routes; err != nil {
+			return err
+		}
+	}
+	info, ok := routes[a.Pattern]
+	if !ok {
+		return errors.New("its service does not list it in discovery")
+	}
+	in, out, err := schema.Of(info)
+	a.description = description{true, in, out, info.Notes}
+	return err
+}
+
+func (d *describer) discover(ctx context.Context, holder core.Instance) (map[string]core.RouteInfo, error) {
+	subject, err := micro.ControlSubject(micro.InfoVerb, holder.Service, holder.ID)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := d.host.Conn().RequestWithContext(ctx, subject, nil)
+	var info micro.Info
+	if err == nil {
+		err = json.Unmarshal(reply.Data, &info)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("asking %s: %w", subject, err)
+	}
+	routes := map[string]core.RouteInfo{}
+	for _, e := range info.Endpoints {
+		if pattern := e.Metadata[core.InfoPattern]; e.Metadata[core.InfoKind] == "action" {
+			routes[pattern] = core.RouteInfo{Pattern: pattern, Notes: e.Metadata}
+		}
+	}
+	return routes, nil
+}

@@ -1,0 +1,134 @@
+// Package gateway exposes chosen patterns over HTTP.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rs/cors"
+	"golang.org/x/time/rate"
+
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/plugins/requestmany"
+)
+
+// Plugin enables the package under the ID "gateway".
+var Plugin = core.Plugin[Config, *Gateway]{
+	ID: "gateway", Summary: "Expose chosen patterns over HTTP", New: New, Commands: commands,
+}
+
+// Gateway turns HTTP requests into acts.
+type Gateway struct {
+	host    *core.Host
+	cfg     Config
+	many    *requestmany.Many
+	routes  []*route
+	mux     http.ServeMux
+	cors    *cors.Cors // nil if off
+	origins http.CrossOriginProtection
+	server  server
+
+	warnings   *rate.Limiter
+	streams    context.Context // ends when open streams have to
+	endStreams context.CancelFunc
+}
+
+// New adds the plugin to a host that has not started, and the requestmany plugin too if the host lacks it.
+func New(host *core.Host, cfg Config) (*Gateway, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("gateway: %w", err)
+	}
+	g := &Gateway{host: host, cfg: cfg, warnings: rate.NewLimiter(2, 20)}
+	if err := g.mount(); err != nil {
+		return nil, fmt.Errorf("gateway: %w", err)
+	}
+	if err := core.Decorate(host, g); err != nil {
+		return nil, err
+	}
+	var found bool
+	if g.many, found = requestmany.From(host); !found {
+		if g.many, err = requestmany.New(host, requestmany.Config{}); err != nil {
+			return nil, err
+		}
+	}
+	g.streams, g.endStreams = context.WithCancel(context.Background())
+	return g, host.Hook(core.Hook{Name: "gateway", Open: g.open, Close: g.close})
+}
+
+// From returns the host's plugin, if it has one.
+func From(host *core.Host) (*Gateway, bool) { return core.Decoration[*Gateway](host) }
+
+func (g *Gateway) mount() (problems error) {
+	g.mux.HandleFunc("/", g.unlisted)
+	if g.cfg.OpenAPI != Off {
+		problems = g.handle(http.MethodGet, g.cfg.OpenAPI, g.serveOpenAPI)
+	}
+	for i, listed := range g.cfg.Routes {
+		rt, err := newRoute(listed, g.cfg.Timeout)
+		if err == nil {
+			g.routes = append(g.routes, rt)
+			err = g.handle(rt.Method, rt.Path, func(w http.ResponseWriter, r *http.Request) { g.serve(w, r, rt) })
+		}
+		if err != nil {
+			problems = errors.Join(problems, fmt.Errorf("routes[%d] (%s): %w", i, listed.Path, err))
+		}
+	}
+	if c := g.cfg.CORS; len(c.Origins) > 0 {
+		g.cors = cors.New(cors.Options{
+			AllowedOrigins: c.Origins, AllowedMethods: methods, MaxAge: int(c.MaxAge / time.Second),
+			AllowedHeaders: slices.Concat([]string{"Accept", "Authorization", "Content-Type"}, traceHeaders, slices.Collect(maps.Keys(g.cfg.Metadata))),
+			ExposedHeaders: []string{"Retry-After", "WWW-Authenticate"},
+		})
+	}
+	return problems
+}
+
+func (g *Gateway) handle(method, path string, handler http.HandlerFunc) (err error) {
+	defer func() {
+		// ServeMux has no other way to report a bad or conflicting path.
+		if cause := recover(); cause != nil {
+			text := fmt.Sprint(cause)
+			err = errors.New(strings.Join(strings.Fields(text[strings.Index(text, "\n")+1:]), " "))
+		}
+	}()
+	if strings.HasSuffix(path, "/") {
+		path += "{$}" // or it would match everything below
+	}
+	g.mux.HandleFunc(method+" "+path, handler)
+	return nil
+}
+
+// Handler serves the routes, for a program with an HTTP server of its own.
+func (g *Gateway) Handler() http.Handler {
+	if g.cors != nil {
+		return g.cors.Handler(&g.mux)
+	}
+	return &g.mux
+}
+
+func (g *Gateway) unlisted(w http.ResponseWriter, r *http.Request) {
+	allowed := slices.DeleteFunc(slices.Clone(methods), func(method string) bool {
+		_, pattern := g.mux.Handler(&http.Request{Method: method, URL: r.URL, Host: r.Host})
+		return !strings.HasPrefix(pattern, method)
+	})
+	if len(allowed) == 0 {
+		newProblem(http.StatusNotFound, "").write(w)
+		return
+	}
+	w.Header().Set("Allow", strings.Join(allowed, ", "))
+	newProblem(http.StatusMethodNotAllowed, "").write(w)
+}
+
+// warn logs what clients can cause, at a rate that they cannot raise.
+func (g *Gateway) warn(rt *route, msg string, args ...any) {
+	if g.warnings.Allow() {
+		g.host.Logger().Warn(msg, append([]any{"route", rt.Method + " " + rt.Path}, args...)...)
+	}
+}

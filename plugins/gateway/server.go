@@ -1,0 +1,114 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxHeader = 32 << 10
+	idleTime  = 2 * time.Minute
+	// lingerTime is how long a stopping gateway waits for requests on open connections.
+	lingerTime = 500 * time.Millisecond
+	// streamGrace is how long it lets streams run on.
+	streamGrace = 5 * time.Second
+)
+
+// server is the gateway's own socket.
+type server struct {
+	http     http.Server
+	listener atomic.Pointer[net.Listener]
+	serving  sync.WaitGroup
+	conns    atomic.Int64
+	closing  atomic.Bool
+}
+
+// Addr returns where the gateway listens, as host:port, or "" if it does not.
+func (g *Gateway) Addr() string {
+	if l := g.server.listener.Load(); l != nil {
+		return (*l).Addr().String()
+	}
+	return ""
+}
+
+func (g *Gateway) open(context.Context) error {
+	if g.cfg.Address == Off {
+		return nil
+	}
+	s, handler, log := &g.server, g.Handler(), g.host.Logger()
+	s.http = http.Server{
+		ReadHeaderTimeout: g.cfg.IOTimeout, ReadTimeout: g.cfg.IOTimeout, IdleTimeout: idleTime, MaxHeaderBytes: maxHeader,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn), ConnState: s.count,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if s.closing.Load() {
+				w.Header().Set("Connection", "close")
+			}
+			g.limitWriting(w)
+			handler.ServeHTTP(w, r)
+		}),
+	}
+	serve := s.http.Serve
+	if g.cfg.CertFile != "" {
+		cert, err := tls.LoadX509KeyPair(string(g.cfg.CertFile), string(g.cfg.KeyFile))
+		if err != nil {
+			return fmt.Errorf("loading %s and %s: %w", g.cfg.CertFile, g.cfg.KeyFile, err)
+		}
+		s.http.TLSConfig = &tls.Config{Certificates: []tls.Certificate{cert}}
+		serve = func(l net.Listener) error { return s.http.ServeTLS(l, "", "") }
+	}
+	listener, err := g.host.Listen(g.cfg.Address)
+	if err != nil {
+		return err
+	}
+	s.listener.Store(&listener)
+	s.serving.Go(func() {
+		if err := serve(listener); !s.closing.Load() {
+			log.Error("the gateway stopped listening", "error", err)
+		}
+	})
+	log.Info("gateway listening", "address", g.Addr(), "routes", len(g.routes))
+	return nil
+}
+
+func (s *server) count(_ net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		s.conns.Add(1)
+	case http.StateClosed, http.StateHijacked:
+		s.conns.Add(-1)
+	}
+}
+
+func (g *Gateway) close(ctx context.Context) error {
+	grace := streamGrace
+	if deadline, ok := ctx.Deadline(); ok {
+		grace = min(grace, time.Until(deadline)/2)
+	}
+	defer g.endStreams()
+	defer time.AfterFunc(grace, g.endStreams).Stop()
+	s := &g.server
+	listener := s.listener.Load()
+	if listener == nil {
+		return nil
+	}
+	s.closing.Store(true)
+	err := (*listener).Close()
+	s.serving.Wait()
+	// Shutdown drops a request that is on its way over an open connection. Lingering
+	// answers it, and tells its client to connect anew: in a reload, to the next host.
+	for end := time.Now().Add(min(lingerTime, grace)); s.conns.Load() > 0 && time.Now().Before(end); {
+		time.Sleep(5 * time.Millisecond)
+	}
+	if late := s.http.Shutdown(ctx); late != nil {
+		return errors.Join(err, fmt.Errorf("abandoned open requests: %w", late), s.http.Close())
+	}
+	return err
+}
