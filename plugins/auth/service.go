@@ -1,0 +1,116 @@
+package auth
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	jose "github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"github.com/patchbay-go/patchbay/core"
+)
+
+// ServicePrefix, then the service's name, is the subject of a token that a host signs for itself.
+const ServicePrefix = "service:"
+
+// ownToken keeps the service's token for a while, since every durable delivery needs it.
+type ownToken struct {
+	source func(context.Context) (string, error)
+	keep   time.Duration
+
+	mu    sync.Mutex
+	token string
+	at    time.Time
+}
+
+func newOwnToken(service string, cfg Config) *ownToken {
+	switch s := cfg.Service; {
+	case s.Token != nil:
+		return &ownToken{source: s.Token, keep: time.Second}
+	case s.TokenFile != "":
+		return &ownToken{keep: time.Second, source: func(context.Context) (string, error) {
+			text, err := readText(s.TokenFile)
+			return string(text), err
+		}}
+	case cfg.Secret != "":
+		return &ownToken{keep: time.Minute, source: func(context.Context) (string, error) {
+			return cfg.sign(ServicePrefix+service, time.Hour, s.Scopes)
+		}}
+	}
+	return nil
+}
+
+func (o *ownToken) get(ctx context.Context) (string, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.token == "" || time.Since(o.at) > o.keep {
+		token, err := o.source(ctx)
+		if token = strings.TrimSpace(token); err == nil && token == "" {
+			err = errors.New("it is empty")
+		}
+		if err != nil {
+			e := core.ErrUnavailable.Withf("the service's own token: %w", err)
+			e.NotRun = true
+			return "", e
+		}
+		o.token, o.at = token, time.Now()
+	}
+	return o.token, nil
+}
+
+// AsService returns a context whose calls carry the service's own token in place
+// of any caller's, for work that no caller asked for. Ask again for each piece of work: tokens expire.
+func (a *Auth) AsService(ctx context.Context) (context.Context, error) {
+	if a.own == nil {
+		return ctx, errors.New("auth: the service has no token of its own: set service.token_file")
+	}
+	return a.actAsService(ctx)
+}
+
+// actAsService drops the context's token even if the service has none: whoever
+// can write to a stream can put one in a stored message.
+func (a *Auth) actAsService(ctx context.Context) (context.Context, error) {
+	var token string
+	var err error
+	if a.own != nil {
+		token, err = a.own.get(ctx)
+	}
+	if err != nil || token == tokenOf(ctx) {
+		return ctx, err
+	}
+	return WithToken(ctx, token), nil
+}
+
+// Sign returns a token that hosts with these settings accept. It needs the shared secret.
+func (a *Auth) Sign(subject string, lifetime time.Duration, scopes ...string) (string, error) {
+	return a.verifier.cfg.sign(subject, lifetime, scopes)
+}
+
+func (c *Config) sign(subject string, lifetime time.Duration, scopes []string) (string, error) {
+	if c.Secret == "" {
+		return "", errors.New("signing a token needs auth's shared secret")
+	}
+	algorithms, err := c.accepted()
+	if err := errors.Join(err, c.check(), checkScopes(scopes)); err != nil {
+		return "", err
+	}
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: algorithms[0], Key: []byte(c.Secret)}, new(jose.SignerOptions).WithType("JWT"))
+	if err != nil {
+		return "", err
+	}
+	now := time.Now()
+	claims := jwt.Claims{Subject: subject, Issuer: c.Issuer, IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(lifetime))}
+	if c.Audience != "" {
+		claims.Audience = jwt.Audience{c.Audience}
+	}
+	token, err := jwt.Signed(signer).Claims(claims).Claims(map[string]any{cmp.Or(c.ScopeClaim, "scope"): strings.Join(scopes, " ")}).Serialize()
+	if err != nil {
+		return "", fmt.Errorf("signing with %s: %w", algorithms[0], err)
+	}
+	return token, nil
+}
