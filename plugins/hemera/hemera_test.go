@@ -68,7 +68,8 @@ func TestBetweenHosts(t *testing.T) {
 		}
 		assert.Equal(t, []int{1, 2, 3, 0}, got)
 		require.ErrorIs(t, last, context.DeadlineExceeded)
-		for range hemera.Replies[int](ctx, b, "topic:go,cmd:count,a:3", nil, 3) {
+		for _, err := range hemera.Replies[int](ctx, b, "topic:go,cmd:count,a:3", nil, 3) {
+			require.NoError(t, err)
 			break
 		}
 		assert.Equal(t, subs, client.Conn().NumSubscriptions())

@@ -25,7 +25,7 @@ const (
 )
 
 // Plugin enables the package in a program built on package app.
-var Plugin = core.Plugin[Config, *Bridge]{ID: id, Summary: "Speaks Node Hemera's protocol on chosen topics.", New: New}
+var Plugin = core.Plugin[Config, *Bridge]{ID: id, Summary: "Speaks Node Hemera's protocol on chosen topics.", New: New, Commands: commands}
 
 // Config is the plugin's settings.
 type Config struct {
