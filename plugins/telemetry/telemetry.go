@@ -21,7 +21,7 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 )
 
-// Off, as Config.Listen, opens no socket.
+// Off is the Config.Listen that opens no socket.
 const Off = "off"
 
 const (

@@ -191,8 +191,8 @@ func TestDurableMessagesAreChecked(t *testing.T) {
 	require.NoError(t, errors.Join(placedErr, scansErr))
 	assert.Equal(t, core.Raw("not JSON"), <-got)
 	assert.Eventually(t, func() bool {
-		for letter := range streams.DeadLetters(t.Context(), streaming.Filter{}) {
-			return strings.Contains(fmt.Sprint(letter), "quantity must be at least 1")
+		for letter, err := range streams.DeadLetters(t.Context(), streaming.Filter{}) {
+			return err == nil && strings.Contains(fmt.Sprint(letter), "quantity must be at least 1")
 		}
 		return false
 	}, 10*time.Second, 10*time.Millisecond)
