@@ -117,10 +117,12 @@ func TestRoutes(t *testing.T) {
 	general := server.Host(t, "tax", echoes("topic:tax,cmd:rate"))
 	server.Host(t, "tax", echoes("topic:tax,cmd:rate"))
 	require.NoError(t, server.Host(t, "tax-de", echoes("topic:tax,cmd:rate,country:DE")).Stop(t.Context()))
-	plain, err := micro.AddService(server.Connect(t), micro.Config{
+	nc := server.Connect(t)
+	plain, err := micro.AddService(nc, micro.Config{
 		Name: "plain", Version: "1.0.0", Endpoint: &micro.EndpointConfig{Subject: "zip", Handler: micro.HandlerFunc(func(r micro.Request) { _ = r.Respond([]byte("text")) })},
 	})
 	require.NoError(t, err)
+	require.NoError(t, nc.Flush())
 	defer plain.Stop() //nolint:errcheck // the test is over
 	require.NoError(t, general.Act(t.Context(), "topic:tax,cmd:rate", nil, nil))
 	require.Error(t, general.Act(t.Context(), "topic:tax,cmd:rate,fail:true", nil, nil))

@@ -21,6 +21,8 @@ type generation struct {
 	app     *fx.App
 	ordered *lifecycle.Ordered
 	sockets *sockets.Generation
+	// shutdown has a component's request to end the program.
+	shutdown <-chan fx.ShutdownSignal
 }
 
 // generate builds the program's components, and starts none.
@@ -55,6 +57,7 @@ func (e *events) LogEvent(event fxevent.Event) {
 func (g *generation) start(ctx context.Context) error {
 	err := g.app.Start(ctx)
 	if err == nil {
+		g.shutdown = g.app.Wait()
 		return nil
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {

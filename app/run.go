@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 
@@ -80,13 +79,11 @@ func (s *service) run(ctx context.Context, watch bool) (err error) {
 // serve reloads on request until it is time to stop, and returns the exit code.
 func (s *service) serve(ctx context.Context, hangups <-chan os.Signal, changes <-chan []byte) int {
 	seen := s.current.contents
-	// A component may ask fx.Shutdowner to end the program.
-	shutdown := s.current.app.Wait()
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 			continue
-		case request := <-shutdown:
+		case request := <-s.current.shutdown:
 			return request.ExitCode
 		case <-hangups:
 		case contents := <-changes:
@@ -99,22 +96,15 @@ func (s *service) serve(ctx context.Context, hangups <-chan os.Signal, changes <
 			s.current.host.Logger().Error("reload refused; the running configuration stays", "error", err)
 			continue
 		}
-		seen, shutdown = s.current.contents, s.current.app.Wait()
+		seen = s.current.contents
 	}
 	return 0
 }
 
 func (s *service) reload(ctx context.Context) error {
 	old := s.current
-	p, err := s.load(s.flags)
+	p, err := s.loadRehearsed()
 	if err != nil {
-		return err
-	}
-	if p.source.Empty() && !old.source.Empty() {
-		// It is more likely half written than meant to turn every plugin off.
-		return fmt.Errorf("%s is empty", p.path)
-	}
-	if err := p.rehearse(); err != nil {
 		return err
 	}
 	if err := old.needRestart(p); err != nil {

@@ -172,6 +172,15 @@ func TestAStartThatTakesTooLongIsUndone(t *testing.T) {
 	assert.Equal(t, []string{"+plugin", "+a", "-a", "-plugin"}, j.list())
 }
 
+func TestAPluginThatTakesTooLongIsUndoneInOrder(t *testing.T) {
+	j := &journal{}
+	slow := plugin[bool]("slow", func(host *core.Host) error {
+		return host.Hook(core.Hook{Start: func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }})
+	})
+	execute(t, []Option{Settings(Config{StartTimeout: time.Second}), j.plugin(), Plugins(slow), Fx(j.component("a"))}, "run").exits(1)
+	assert.Equal(t, []string{"+a", "+plugin", "-plugin", "-a"}, j.list())
+}
+
 func TestAComponentCanEndTheProgram(t *testing.T) {
 	quit := fx.Invoke(func(lc fx.Lifecycle, s fx.Shutdowner) {
 		lc.Append(fx.StartHook(func() error { return s.Shutdown(fx.ExitCode(7)) }))

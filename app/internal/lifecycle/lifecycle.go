@@ -6,6 +6,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,8 +14,12 @@ import (
 	"go.uber.org/fx"
 )
 
-// grace bounds a clean-up step whose context has already ended.
-const grace = 5 * time.Second
+const (
+	// grace bounds a clean-up step whose context has already ended.
+	grace = 5 * time.Second
+	// overtime is how long a hook may run on after its context has ended.
+	overtime = 2 * time.Second
+)
 
 // Fresh returns ctx or, if that has ended, a context with time to clean up.
 func Fresh(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -38,6 +43,7 @@ type Ordered struct {
 
 	mu       sync.Mutex
 	started  []*step
+	starting chan struct{} // closed when the latest start hook has returned
 	unwound  bool
 	unwatch  func() bool
 	stopping sync.Mutex
@@ -107,6 +113,11 @@ func (o *Ordered) Append(hook fx.Hook) {
 }
 
 func (o *Ordered) start(ctx context.Context, hook fx.Hook) (*step, error) {
+	returned := make(chan struct{})
+	defer close(returned)
+	o.mu.Lock()
+	o.starting = returned
+	o.mu.Unlock()
 	if hook.OnStart != nil {
 		if err := hook.OnStart(ctx); err != nil {
 			return nil, err
@@ -128,12 +139,23 @@ func (o *Ordered) Unwind(ctx context.Context) error {
 	o.stopping.Lock()
 	defer o.stopping.Unlock()
 	o.mu.Lock()
+	starting := o.starting
+	o.starting, o.unwound = nil, true
+	o.mu.Unlock()
+	if starting != nil {
+		// A hook that is giving up, as the host's does, still needs what started before it.
+		select {
+		case <-starting:
+		case <-time.After(overtime):
+		}
+	}
+	o.mu.Lock()
 	steps := o.started
-	o.started, o.unwound = nil, true
+	o.started = nil
 	o.mu.Unlock()
 	var errs []error
-	for i := len(steps) - 1; i >= 0; i-- {
-		errs = append(errs, steps[i].runBounded(ctx))
+	for _, s := range slices.Backward(steps) {
+		errs = append(errs, s.runBounded(ctx))
 	}
 	return errors.Join(errs...)
 }
@@ -151,7 +173,7 @@ func (s *step) runBounded(ctx context.Context) error {
 	select {
 	case err := <-done:
 		return err
-	case <-time.After(time.Second):
+	case <-time.After(overtime):
 		return errors.New("a stop hook ignores its context and still runs")
 	}
 }

@@ -69,6 +69,9 @@ func Parse(name string, data []byte) (*File, error) {
 	for {
 		var document yaml.Node
 		switch err := documents.Decode(&document); {
+		case errors.Is(err, io.EOF) && f.root == nil:
+			// It is more likely half written than meant to turn every plugin off.
+			return nil, fmt.Errorf("%s is empty; for no settings and no plugins, write {}", name)
 		case errors.Is(err, io.EOF):
 			return f, nil
 		case err != nil:
@@ -110,9 +113,6 @@ func syntaxError(name string, err error) error {
 	return fmt.Errorf("%s: %s", name, text)
 }
 
-// Empty reports whether the file holds nothing but comments and white space.
-func (f *File) Empty() bool { return f.root == nil }
-
 // Sections is a mapping whose keys each have a struct of their own.
 type Sections struct {
 	// Noun is what errors call a key.
@@ -125,11 +125,7 @@ func (s Sections) keys() []string { return slices.Sorted(maps.Keys(s.Targets)) }
 
 // Decode lays the file over target, a pointer to a struct. Memory that target
 // shares through pointers, maps and slices is never written.
-func (f *File) Decode(target any) {
-	if f.root != nil {
-		f.decode(f.root, reflect.ValueOf(target).Elem(), "")
-	}
-}
+func (f *File) Decode(target any) { f.decode(f.root, reflect.ValueOf(target).Elem(), "") }
 
 // Has reports whether the file has the key at path, such as "plugins.auth".
 func (f *File) Has(path string) bool { return f.lines[path] > 0 }

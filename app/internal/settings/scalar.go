@@ -81,6 +81,9 @@ func (f *File) set(v reflect.Value, text string) error {
 }
 
 func setInteger(v reflect.Value, text string) error {
+	if whole, fraction, _ := strings.Cut(text, "."); strings.Trim(fraction, "0") == "" {
+		text = whole // generators write 1000.0
+	}
 	if v.CanUint() {
 		n, err := strconv.ParseUint(text, 10, v.Type().Bits())
 		v.SetUint(n)

@@ -101,8 +101,8 @@ func TestEveryKindOfField(t *testing.T) {
 
 func TestJSON(t *testing.T) {
 	var got sample
-	require.NoError(t, read("{\n\t\"label\":\"a\\/b \\u00e9 \\ud83d\\ude00 \\\\ud83d\",\n\t\"size\":512,\"rule\":null\n}", &got))
-	assert.Equal(t, sample{common: common{`a/b é 😀 \ud83d`}, Size: 512}, got)
+	require.NoError(t, read("{\n\t\"label\":\"a\\/b \\u00e9 \\ud83d\\ude00 \\\\ud83d\",\n\t\"size\":512,\"count\":10.0,\"rule\":null\n}", &got))
+	assert.Equal(t, sample{common: common{`a/b é 😀 \ud83d`}, Size: 512, Count: 10}, got)
 }
 
 func TestBareKeyTurnsASectionOn(t *testing.T) {
@@ -163,6 +163,8 @@ func TestRefusedFiles(t *testing.T) {
 		"label: a\n---\nlabel: b": "a.yaml:2: a config file holds one document",
 		"label: a\n\tcount: 1":    "a.yaml:2: found a tab",
 		"password: *hunter2":      "put it in quotes",
+		"# nothing\n":             "a.yaml is empty",
+		"count: 1.5":              "not a whole number",
 		"- a":                     "expected keys and values, found a list",
 		"any: &a [*a]":            "with its aliases expanded",
 		"rule: &a {<<: *a}":       "with its aliases expanded",

@@ -51,7 +51,7 @@ func TestASocketLastsAsLongAsItsLastHolder(t *testing.T) {
 
 func serve(t *testing.T, g *Generation, answer string) (*http.Server, string) {
 	listener := listen(t, g)
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, answer) })}
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, answer) })}
 	go server.Serve(listener) //nolint:errcheck // it ends with Shutdown
 	return server, "http://" + listener.Addr().String()
 }
