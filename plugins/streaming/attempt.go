@@ -74,7 +74,7 @@ func (s *Sub) attemptWhenReachable(d *Delivery) error {
 }
 
 func (s *Sub) attempt(d *Delivery, run job) error {
-	ctx := context.WithValue(s.life, deliveryKey{}, d)
+	ctx := s.life
 	if text := d.Header.Get(headerMeta); text != "" {
 		meta, err := decodeMeta(text)
 		if err != nil {
@@ -94,11 +94,11 @@ func (s *Sub) attempt(d *Delivery, run job) error {
 		s.writeRecord(d, record{Attempts: d.Attempt, State: state})
 	}
 	start := time.Now()
-	ctx, cancel := context.WithDeadline(ctx, start.Add(s.opts.HandlerTimeout))
-	defer cancel()
+	limited := &attemptContext{delivery: d, deadline: start.Add(s.opts.HandlerTimeout), inner: ctx}
+	defer limited.end()
 	deadline := max(int64(start.Sub(clockStart)+s.opts.HandlerTimeout), int64(s.opts.HandlerTimeout)) // the sum may overflow
 	d.deadline.Store(deadline)
-	err := run(ctx)
+	err := run(limited)
 	if !d.deadline.CompareAndSwap(deadline, 0) {
 		return errTakenOver
 	}

@@ -10,69 +10,10 @@ import (
 	"github.com/nats-io/nuid"
 )
 
-// A server that syncs each write syncs an atomic batch only a few times in all,
-// but on any other a batch is far slower than its messages sent singly. A client
-// cannot ask which it has, so each lane times the answers that it gets.
 const (
-	crowd      = 8                      // unanswered writes at which the gaps between answers show the server's pace
-	gapSamples = 24                     // gaps to a verdict
-	slowGap    = 150 * time.Microsecond // a median from which batches are worth a try
-	maxStrikes = 3                      // batches in a row that gain nothing
-	shunTime   = time.Minute            // without batches, after that
-	// A verdict lasts twice as long each time that it is confirmed.
-	minTrust, maxTrust = time.Second, time.Minute
-
 	maxBatch      = 500
 	maxBatchBytes = 4 << 20
 )
-
-// lane decides how the writes to one stream travel.
-type lane struct {
-	flying int // single writes without an answer
-
-	lastAnswer time.Time
-	gaps       []time.Duration
-	pace       time.Duration // of single writes
-	trust      time.Duration
-	slowUntil  time.Time
-	shunUntil  time.Time
-	strikes    int
-
-	wake   chan struct{} // set while batches are being sent
-	queue  []*write
-	wanted int
-}
-
-// measure takes note of an answer to a single write.
-func (l *lane) measure(now time.Time) {
-	previous := l.lastAnswer
-	if l.lastAnswer = now; l.flying < crowd {
-		l.lastAnswer = time.Time{}
-	}
-	if previous.IsZero() || now.Before(l.slowUntil) || now.Before(l.shunUntil) {
-		return
-	}
-	if l.gaps = append(l.gaps, now.Sub(previous)); len(l.gaps) < gapSamples {
-		return
-	}
-	slices.Sort(l.gaps)
-	l.pace, l.gaps = l.gaps[gapSamples/2], l.gaps[:0]
-	if l.pace < slowGap {
-		l.trust = 0
-		return
-	}
-	l.trust = min(max(2*l.trust, minTrust), maxTrust)
-	l.slowUntil = now.Add(l.trust)
-}
-
-// judge takes note of a batch.
-func (l *lane) judge(size int, took time.Duration, stored bool) {
-	if stored && took < time.Duration(size)*l.pace {
-		l.strikes = 0
-	} else if l.strikes++; l.strikes == maxStrikes {
-		l.strikes, l.trust, l.slowUntil, l.shunUntil = 0, 0, time.Time{}, time.Now().Add(shunTime)
-	}
-}
 
 func (l *lane) gathered() bool { return l.flying == 0 && len(l.queue) >= l.wanted }
 
@@ -87,7 +28,7 @@ func (l *lane) signal() {
 
 // join queues a write for a batch, if that pays. The lock is held.
 func (w *writer) join(l *lane, wr *write) bool {
-	if wr.flying != nil || l.wake == nil && (l.flying < crowd || l.trust == 0 || time.Now().After(l.slowUntil)) {
+	if wr.flying != nil || l.wake == nil && (l.flying < crowd || !l.slow.holds()) {
 		return false
 	}
 	if l.wake == nil {
@@ -106,7 +47,7 @@ func (w *writer) sendBatches(l *lane, patience time.Duration) {
 	for {
 		w.gather(l, patience)
 		l.queue = slices.DeleteFunc(l.queue, func(wr *write) bool { return wr.ended })
-		if len(l.queue) < crowd || time.Now().After(l.slowUntil) || w.life.Err() != nil {
+		if len(l.queue) < crowd || !l.slow.holds() || w.life.Err() != nil {
 			w.sendSingly(l, l.queue)
 			l.queue, l.wake = nil, nil
 			return

@@ -38,15 +38,15 @@ func (s *Streams) Subscribe(ctx context.Context, o Subscription) (*Sub, error) {
 	if strings.TrimSpace(o.Pattern) != "" {
 		sub.fields = "," + o.Pattern
 	}
-	pattern := patternOf(o.Subject) + sub.fields
-	if err := checkFields(pattern); err != nil {
+	sub.pattern = patternOf(o.Subject) + sub.fields
+	if err := checkFields(sub.pattern); err != nil {
 		return nil, invalid(fmt.Errorf("subscription to %q: pattern: %w", o.Subject, err))
 	}
 	sub.match = sub.matchBridged
 	// The handler is somebody else's route. This listener only makes the subscription show in Host.Routes.
 	ignore := func(context.Context, *core.Request) error { return nil }
 	return s.add(ctx, sub, func(opts []core.RouteOption) (*core.Route, error) {
-		return s.host.On(pattern, ignore, append(opts, core.Queue(sub.id.consumer))...)
+		return s.host.On(sub.pattern, ignore, append(opts, core.Queue(sub.id.consumer))...)
 	})
 }
 
@@ -64,11 +64,13 @@ func checkFields(pattern string) error {
 type job func(context.Context) error
 
 func (s *Sub) matchBridged(d *Delivery) (job, error) {
-	// Unchecked, a body such as `1,"admin":true` would add fields to the message.
-	if !json.Valid(d.data) {
+	if !staysInPlace(d.data) {
 		return nil, ErrParse.Withf("the body is not JSON")
 	}
-	host, pattern, body := s.streams.host, patternOf(d.Subject)+s.fields, d.envelope()
+	host, pattern, body := s.streams.host, s.pattern, d.envelope()
+	if d.Subject != s.opts.Subject {
+		pattern = patternOf(d.Subject) + s.fields
+	}
 	if s.opts.Forward {
 		return s.forward(pattern, body, d)
 	}
@@ -80,6 +82,31 @@ func (s *Sub) matchBridged(d *Delivery) (job, error) {
 		return nil, ErrParse.Withf("%w", err)
 	}
 	return serve(route, req, d), nil
+}
+
+// staysInPlace refuses a body such as `1,"admin":true`, which would add fields
+// to the message around it. The host checks the rest of the syntax.
+func staysInPlace(data []byte) bool {
+	depth := 0
+	for i := 0; i < len(data); i++ {
+		switch data[i] {
+		case '"':
+			for i++; i < len(data) && data[i] != '"'; i++ {
+				if data[i] == '\\' {
+					i++
+				}
+			}
+		case '{', '[':
+			depth++
+		case '}', ']':
+			depth--
+		case ',':
+			if depth <= 0 {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func (d *Delivery) envelope() []byte {

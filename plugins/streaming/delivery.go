@@ -1,7 +1,6 @@
 package streaming
 
 import (
-	"context"
 	"errors"
 	"strconv"
 	"strings"
@@ -46,21 +45,13 @@ type Delivery struct {
 	key     string
 	next    *Delivery
 	touched time.Time
+	dropped bool        // its stream no longer has it
 	expiry  *time.Timer // for a manual acknowledgement
 }
 
 const takenOver = -1
 
 var clockStart = time.Now()
-
-type deliveryKey struct{}
-
-// DeliveryFrom returns the message that a handler's context belongs to. It
-// returns nil in any other context, and in a handler that a message is forwarded to.
-func DeliveryFrom(ctx context.Context) *Delivery {
-	d, _ := ctx.Value(deliveryKey{}).(*Delivery)
-	return d
-}
 
 var errSettled = errors.New("the message is already settled, or its time is up")
 

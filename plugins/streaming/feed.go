@@ -205,6 +205,8 @@ func (s *Sub) handBack() {
 		for _, position := range slices.Sorted(maps.Keys(f.held)) {
 			switch d := f.held[position]; {
 			case d.deadline.Load() > 0: // its handler ignores the cancellation, so it waits for the timeout
+			case d.dropped:
+				s.reportDropped(d.Sequence)
 			case d.expiry != nil:
 				d.expiry.Stop()
 				unacked = append(unacked, d)

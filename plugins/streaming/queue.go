@@ -155,9 +155,8 @@ func (s *Sub) finish(d *Delivery) {
 	s.pull(d.feed)
 }
 
-func (s *Sub) work(slot *atomic.Pointer[Delivery]) { s.workAfter(slot, nil) }
-
-func (s *Sub) workAfter(slot *atomic.Pointer[Delivery], d *Delivery) {
+// work runs a worker. D is the message that its slot had last, if any.
+func (s *Sub) work(slot *atomic.Pointer[Delivery], d *Delivery) {
 	for {
 		if d = s.take(d); d == nil {
 			slot.Store(nil)
@@ -194,7 +193,7 @@ func (s *Sub) takeOverStuck() {
 			s.troubles.report(troubleStuck, err)
 			go func() {
 				s.conclude(d, err)
-				s.workAfter(slot, d)
+				s.work(slot, d)
 			}()
 		}
 	}
@@ -211,19 +210,12 @@ func (s *Sub) letGo(d *Delivery, retry bool) {
 	if f.held[d.position] == d {
 		delete(f.held, d.position)
 	}
-	if retry {
+	if retry && d.dropped {
+		s.reportDropped(d.Sequence)
+	} else if retry {
 		if len(f.retrying) > 2*s.opts.MaxInFlight { // other members have taken those
 			clear(f.retrying)
 		}
 		f.retrying[d.position] = struct{}{}
 	}
-}
-
-func (s *Sub) awaitsRetry(sequence uint64) (waits bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.main != nil {
-		_, waits = s.main.retrying[sequence]
-	}
-	return waits
 }

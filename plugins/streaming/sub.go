@@ -31,7 +31,8 @@ type Sub struct {
 	id      identity
 	log     *slog.Logger
 	route   *core.Route
-	fields  string // a bridged message's, after a comma
+	pattern string // of a bridged message
+	fields  string // its part after the topic
 	match   func(*Delivery) (job, error)
 	key     func(*Delivery) string // nil without OrderBy
 
@@ -132,7 +133,7 @@ func (s *Sub) open(ctx context.Context) error {
 	s.opened = true
 	for i := range s.slots {
 		s.workers.Add(1)
-		go s.work(&s.slots[i])
+		go s.work(&s.slots[i], nil)
 	}
 	s.workers.Go(s.watch)
 	s.keeper.Go(s.keep)

@@ -91,12 +91,23 @@ func (s *Sub) onTerminated(msg *nats.Msg) {
 		Sequence uint64 `json:"stream_seq"`
 		Reason   string `json:"reason"`
 	}
-	if codec.Unmarshal(msg.Data, &advisory) != nil || advisory.Stream == deadStream || !strings.Contains(advisory.Reason, "limits") {
+	if codec.Unmarshal(msg.Data, &advisory) != nil || advisory.Stream == deadStream || !strings.Contains(advisory.Reason, "deleted") {
 		return
 	}
-	if s.awaitsRetry(advisory.Sequence) {
-		s.troubles.report(troubleSkipped, ErrSkipped.Withf("stream %s dropped sequence %d before its next attempt", advisory.Stream, advisory.Sequence))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.main == nil {
+		return
 	}
+	if d := s.main.held[advisory.Sequence]; d != nil {
+		d.dropped = true
+	} else if _, waits := s.main.retrying[advisory.Sequence]; waits {
+		s.reportDropped(advisory.Sequence)
+	}
+}
+
+func (s *Sub) reportDropped(sequence uint64) {
+	s.troubles.report(troubleSkipped, ErrSkipped.Withf("the stream dropped sequence %d before its next attempt", sequence))
 }
 
 func (s *Sub) checkSoon() {

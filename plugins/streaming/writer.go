@@ -102,7 +102,7 @@ func (w *writer) submit(t *stream, wr *write) {
 func (w *writer) takeOff(l *lane, wr *write) (reply string) {
 	if wr.flying == nil {
 		wr.flying = l
-		l.flying++
+		l.takeOff()
 	}
 	return w.expect(wr)
 }

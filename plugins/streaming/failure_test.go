@@ -1,0 +1,268 @@
+package streaming_test
+
+import (
+	"bytes"
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/plugins/streaming"
+)
+
+func TestFailuresBackOffAndEndAsDeadLetters(t *testing.T) {
+	w := newWorld(t)
+	s, times := w.service("a"), &seen[time.Time]{}
+	serve(t, s.host, "topic:picky")
+	const backoff = 50 * time.Millisecond
+	s.handle(streaming.Subscription{MaxAttempts: 4, Backoff: backoff}, func(ctx context.Context, n int) error {
+		switch n {
+		case 1:
+			times.add(time.Now())
+			return errFailed
+		case 2:
+			return streaming.Permanent(errFailed)
+		case 3:
+			panic("boom")
+		case 4: // neither "invalid" nor "unavailable" is about this message
+			return s.host.Act(ctx, "topic:picky", map[string]any{"data": "text"}, nil)
+		case 5:
+			return s.host.Act(ctx, "topic:nobody", nil, nil)
+		}
+		return nil
+	})
+	s.send(1, 6)
+	_, err := s.Publish(t.Context(), "numbers", "seven")
+	require.NoError(t, err)
+	s.settle()
+	got := map[string][]any{}
+	for _, l := range s.letters() {
+		got[string(l.Data)] = []any{l.Cause, l.Attempts}
+	}
+	spent := []any{streaming.CauseAttempts, 4}
+	assert.Equal(t, map[string][]any{
+		"1": spent, "2": {streaming.CausePermanent, 1}, "3": spent, "4": spent, "5": spent, `"seven"`: {streaming.CauseParse, 1},
+	}, got)
+	at := times.all()
+	require.Len(t, at, 4)
+	for i := range 3 {
+		assert.GreaterOrEqual(t, at[i+1].Sub(at[i]), backoff<<i)
+	}
+}
+
+func TestHandlerTimeLimit(t *testing.T) {
+	s, release, got := newWorld(t).service("a"), make(chan struct{}), &seen[int]{}
+	defer close(release)
+	s.handle(streaming.Subscription{HandlerTimeout: 200 * time.Millisecond, MaxAttempts: 1}, func(ctx context.Context, n int) error {
+		switch n {
+		case 1:
+			<-ctx.Done()
+			return ctx.Err()
+		case 2:
+			<-release
+		}
+		return got.handle(ctx, n)
+	})
+	s.send(1, 3)
+	s.settle()
+	assert.Equal(t, []int{3}, got.all())
+	assert.Len(t, s.letters(), 2)
+	assert.ErrorContains(t, s.health(), "still runs")
+}
+
+func TestAMessageIsSettledOnlyOnceItsLetterIsStored(t *testing.T) {
+	w := newWorld(t)
+	cfg := jetstream.StreamConfig{Name: "PATCHBAY1_DEAD", Subjects: []string{"$PATCHBAY.1.dead.>"}, MaxBytes: 1, Discard: jetstream.DiscardNew}
+	w.makeStream(cfg)
+	s := w.service("a")
+	var runs atomic.Int32
+	s.handle(streaming.Subscription{Backoff: soon, MaxBackoff: 10 * soon}, func(context.Context, int) error {
+		runs.Add(1)
+		return streaming.Permanent(errFailed)
+	})
+	s.send(1, 1)
+	s.awaitHealth(streaming.ErrFull)
+	waitFor(t, "a redelivery", func() bool { return s.statuses()[0].Redelivered == 1 })
+	cfg.MaxBytes = -1
+	_, err := w.js.UpdateStream(t.Context(), cfg)
+	require.NoError(t, err)
+	s.settle()
+	assert.Len(t, s.letters(), 1)
+	assert.EqualValues(t, 1, runs.Load())
+	assert.NoError(t, s.health())
+}
+
+func TestReplayReachesOnlyTheSubscriptionThatFailed(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.service("a"), w.service("b")
+	others, _ := b.collect(streaming.Subscription{})
+	broken := a.handle(streaming.Subscription{MaxAttempts: 1}, func(context.Context, int) error { return errFailed })
+	a.send(1, 3)
+	a.settle()
+	replay := func(f streaming.Filter, want int) {
+		n, err := b.Replay(t.Context(), f)
+		require.NoError(t, err)
+		require.Equal(t, want, n)
+	}
+	replay(streaming.Filter{Group: "b"}, 0)
+	replay(streaming.Filter{}, 3) // they fail again
+	a.settle()
+	require.NoError(t, broken.Close(t.Context()))
+	replay(streaming.Filter{IDs: []uint64{a.letters()[1].ID}}, 1)
+	got := &seen[[]any]{}
+	mended := a.handle(streaming.Subscription{}, func(ctx context.Context, n int) error {
+		d := streaming.DeliveryFrom(ctx)
+		return got.handle(ctx, []any{n, d.Subject, int(d.Sequence), d.Attempt, d.Replayed})
+	})
+	a.settle()
+	assert.Equal(t, [][]any{{2, "numbers", 2, 1, true}}, got.all())
+	assert.Equal(t, span(1, 3), others.all())
+
+	require.NoError(t, mended.Unsubscribe(t.Context()))
+	_, err := b.Replay(t.Context(), streaming.Filter{})
+	require.ErrorContains(t, err, "2 dead letters stay")
+	n, err := b.Purge(t.Context(), streaming.Filter{Subject: "numbers"})
+	require.NoError(t, err)
+	assert.Equal(t, 2, n)
+	assert.Empty(t, a.letters())
+}
+
+func TestTheLargestMessageCanBeADeadLetter(t *testing.T) {
+	w := newWorld(t)
+	s, got := w.service("a"), &seen[core.Raw]{}
+	_, err := streaming.Define[core.Raw]("large").On(s.host, func(ctx context.Context, body core.Raw) error {
+		if !streaming.DeliveryFrom(ctx).Replayed {
+			clear(body)
+			return streaming.Permanent(errFailed)
+		}
+		return got.handle(ctx, body)
+	})
+	require.NoError(t, err)
+	body := bytes.Repeat([]byte("x"), 1<<20-50)
+	_, err = w.js.Publish(t.Context(), "large", body)
+	require.NoError(t, err)
+	s.settle()
+	assert.True(t, bytes.Equal(body, s.letters()[0].Data))
+	_, err = s.Replay(t.Context(), streaming.Filter{})
+	require.NoError(t, err)
+	assert.True(t, bytes.Equal(body, got.await(t, 1)[0]))
+	waitFor(t, "an empty dead-letter stream", func() bool { return w.stream("$PATCHBAY.1.dead.>").CachedInfo().State.Msgs == 0 })
+}
+
+func TestDeletionIsReportedAndDeliveryGoesOn(t *testing.T) {
+	for _, what := range []string{"consumer", "consumer while away", "stream"} {
+		t.Run(what, func(t *testing.T) {
+			w := newWorld(t)
+			s := w.configured("a", streaming.Config{ReportFor: 2 * time.Second})
+			s.send(1, 2)
+			o, got := streaming.Subscription{Start: streaming.StartNew}, &seen[int]{}
+			sub := s.handle(o, got.handle)
+			s.send(3, 4)
+			s.settle()
+			require.NoError(t, sub.Close(t.Context())) // records the position
+			if what != "consumer while away" {
+				s.handle(o, got.handle)
+			}
+			if st := s.statuses()[0]; what == "stream" {
+				require.NoError(t, w.js.DeleteStream(t.Context(), st.Stream))
+			} else {
+				require.NoError(t, w.js.DeleteConsumer(t.Context(), st.Stream, st.Consumer))
+			}
+			s.send(5, 6)
+			if what == "consumer while away" {
+				s.handle(o, got.handle)
+			}
+			s.awaitHealth(streaming.ErrDeleted)
+			assert.ElementsMatch(t, span(3, 6), got.await(t, 4))
+			s.awaitHealth(nil)
+		})
+	}
+}
+
+func TestRetentionThatPassesUnreadMessagesIsReported(t *testing.T) {
+	for name, cfg := range map[string]jetstream.StreamConfig{
+		"limit":        {Subjects: []string{"numbers"}, MaxMsgs: 3},
+		"shared limit": {Subjects: []string{"numbers", "other"}, MaxMsgs: 3},
+		"purge":        {Subjects: []string{"numbers"}},
+	} {
+		for _, when := range []string{"away", "busy"} {
+			t.Run(name+" "+when, func(t *testing.T) {
+				w, cfg := newWorld(t), cfg
+				cfg.Name = "THEIRS"
+				stream, s := w.makeStream(cfg), w.service("a")
+				o, got, release := streaming.Subscription{AckWait: 500 * time.Millisecond, MaxInFlight: 1}, &seen[int]{}, make(chan struct{})
+				sub := s.handle(o, func(_ context.Context, n int) error {
+					if got.add(n); when == "busy" && cfg.MaxMsgs == 0 {
+						<-release
+					}
+					return nil
+				})
+				defer close(release)
+				s.send(1, 1)
+				got.await(t, 1)
+				if when == "away" {
+					require.NoError(t, sub.Close(t.Context()))
+				} else if cfg.MaxMsgs > 0 {
+					_, err := stream.PauseConsumer(t.Context(), s.statuses()[0].Consumer, time.Now().Add(time.Hour))
+					require.NoError(t, err)
+				}
+				s.send(2, 10)
+				if cfg.MaxMsgs == 0 {
+					require.NoError(t, stream.Purge(t.Context(), jetstream.WithPurgeKeep(3)))
+				}
+				if when == "away" {
+					s.handle(o, got.handle)
+					assert.Equal(t, []int{1, 8, 9, 10}, got.await(t, 4))
+				}
+				s.awaitHealth(streaming.ErrSkipped)
+			})
+		}
+	}
+}
+
+func TestRetentionThatPassesARetryIsReported(t *testing.T) {
+	w := newWorld(t)
+	s := w.service("a")
+	w.makeStream(jetstream.StreamConfig{Name: "THEIRS", Subjects: []string{"numbers"}, MaxMsgs: 1})
+	got := &seen[int]{}
+	s.handle(streaming.Subscription{Backoff: time.Hour}, func(_ context.Context, n int) error {
+		got.add(n)
+		return errFailed
+	})
+	s.send(1, 1)
+	got.await(t, 1)
+	s.send(2, 2)
+	s.awaitHealth(streaming.ErrSkipped)
+}
+
+func TestRetentionOfHandledMessagesIsNoLoss(t *testing.T) {
+	for name, cfg := range map[string]jetstream.StreamConfig{
+		"limit":      {Subjects: []string{"numbers"}, MaxMsgs: 2},
+		"shared":     {Subjects: []string{"numbers", "other"}, MaxMsgs: 2},
+		"work queue": {Subjects: []string{"numbers", "other"}, Retention: jetstream.WorkQueuePolicy},
+		"interest":   {Subjects: []string{"numbers", "other"}, Retention: jetstream.InterestPolicy},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			cfg.Name = "THEIRS"
+			w.makeStream(cfg)
+			s := w.service("a")
+			_, sub := s.collect(streaming.Subscription{})
+			for n := range 5 {
+				s.send(n, n)
+				s.settle()
+				_, err := s.Publish(t.Context(), "other", n)
+				require.NoError(t, err)
+			}
+			require.NoError(t, sub.Close(t.Context()))
+			require.NoError(t, sub.Err())
+			s.collect(streaming.Subscription{})
+			assert.NoError(t, s.health())
+		})
+	}
+}
