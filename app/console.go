@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"io"
 	"log/slog"
 	"slices"
@@ -86,6 +87,14 @@ func (c *console) Client(ctx context.Context, prepare ...func(*core.Host) error)
 	host, err := core.New(config)
 	if err != nil {
 		return nil, err
+	}
+	for _, plugin := range c.program.enabled {
+		if !plugin.InClients {
+			continue
+		}
+		if _, err := plugin.New(host, c.program.configs[plugin.ID]); err != nil {
+			return nil, fmt.Errorf("plugin %s: %w", plugin.ID, err)
+		}
 	}
 	for _, step := range prepare {
 		if err := step(host); err != nil {

@@ -35,8 +35,8 @@ type Console interface {
 	Print(value any, header []string, rows [][]string) error
 	// Config returns a pointer to the settings of the command's plugin, enabled or not.
 	Config() any
-	// Client returns a connected host that has no routes or plugins, and a name
-	// of its own. Each prepare runs before it starts. It stops when the command ends.
+	// Client returns a connected host with a name of its own, no routes, and only
+	// the InClients plugins. Each prepare runs before it starts. It stops when the command ends.
 	Client(ctx context.Context, prepare ...func(*Host) error) (*Host, error)
 	// Program returns this program's host, with its plugins and routes, neither
 	// connected nor started.

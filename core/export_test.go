@@ -4,5 +4,5 @@ package core
 func (h *Host) LeaveTopicSubject(name string) {
 	h.change.Lock()
 	defer h.change.Unlock()
-	h.link.Drain(h.life, h.topics[name].groups[groupKey{queue: actionQueue}].subs)
+	h.link.Drain(h.life, h.topics[name].groups[groupKey{queue: ActionQueue}].subs)
 }

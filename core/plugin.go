@@ -20,6 +20,9 @@ type Plugin[C, T any] struct {
 	// and leaves all that needs undoing, such as sockets and goroutines, to a Hook.
 	New      func(*Host, C) (T, error)
 	Commands []Command
+	// InClients also builds the plugin, if it is enabled, on the hosts of client
+	// commands such as act. It is for plugins that change what goes on the wire.
+	InClients bool
 
 	config *C
 }
@@ -40,6 +43,7 @@ type PluginInfo struct {
 	ID, Summary string
 	Requires    []string
 	Commands    []Command
+	InClients   bool
 	// Type is T.
 	Type reflect.Type
 	// NewConfig returns a new *C, holding the settings given in code.
@@ -51,7 +55,7 @@ type PluginInfo struct {
 // Describe implements AnyPlugin.
 func (p Plugin[C, T]) Describe() PluginInfo {
 	return PluginInfo{
-		ID: p.ID, Summary: p.Summary, Requires: p.Requires, Commands: p.Commands, Type: reflect.TypeFor[T](),
+		ID: p.ID, Summary: p.Summary, Requires: p.Requires, Commands: p.Commands, InClients: p.InClients, Type: reflect.TypeFor[T](),
 		NewConfig: func() any {
 			config := new(C)
 			if p.config != nil {

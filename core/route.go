@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// actionQueue is every action's default queue group. One name for all makes
+	// ActionQueue is every action's default queue group. One name for all makes
 	// NATS deliver a message once, even to overlapping topics.
-	actionQueue = "patchbay"
+	ActionQueue = "patchbay"
 	// listenerQueue starts the names of listeners' default groups.
 	listenerQueue = "patchbay.on."
 )
@@ -152,7 +152,7 @@ func (r *Route) configure(opts []RouteOption) error {
 	case o.queue != nil:
 		r.queue = *o.queue
 	case !r.listener:
-		r.queue = actionQueue
+		r.queue = ActionQueue
 	case o.broadcast:
 		r.queue = listenerQueue + h.id
 	default:
@@ -201,7 +201,7 @@ func (h *Host) checkQueue(r *Route) error {
 	if r.opts.queue == nil || !r.onNATS() {
 		return nil
 	}
-	clash := r.listener && r.queue == actionQueue
+	clash := r.listener && r.queue == ActionQueue
 	for _, other := range h.routes {
 		if other.listener != r.listener && other.queue == r.queue && other.onNATS() && !clash {
 			_, clash = pattern.Meet(other.pattern.Topic, r.pattern.Topic)

@@ -62,7 +62,7 @@ func (h *Host) route(ctx context.Context, out *outgoing) ([]byte, *Error) {
 }
 
 func (h *Host) goesDirect(t *directory.Target[*Route]) bool {
-	return t.Known && t.Direct && !h.cfg.TopicOnly && t.Queue == actionQueue
+	return t.Known && t.Direct && !h.cfg.TopicOnly && t.Queue == ActionQueue
 }
 
 // choose finds a call's target among the shared table and the host's Local routes.

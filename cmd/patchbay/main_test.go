@@ -209,6 +209,19 @@ func TestSys(t *testing.T) {
 	}
 }
 
+func TestClientCommandsSpeakHemeraOnListedTopics(t *testing.T) {
+	server := patchbaytest.NewServer(t, patchbaytest.NoJetStream())
+	nc := server.Connect(t)
+	_, err := nc.Subscribe("node.*", func(msg *nats.Msg) { _ = msg.Respond([]byte(`{"result":` + string(msg.Data) + `}`)) })
+	require.NoError(t, err)
+	require.NoError(t, nc.Flush())
+	s, url := newSite(t), "--server="+server.URL()
+	s.write("service.yaml", "plugins: {hemera: {topics: [node.listed]}}")
+	assert.Contains(t, s.run("stock", 0, "act", "topic:node.listed", file, url), `"request"`)
+	assert.NotContains(t, s.run("stock", 0, "act", "topic:node.other", file, url), `"request"`)
+	assert.Contains(t, s.run("stock", 0, "act", "--hemera", "topic:node.other", file, url), `"request"`)
+}
+
 func TestWithNoFileOnlyTheEmbeddedServerRuns(t *testing.T) {
 	s := newSite(t)
 	d := s.serve("stock")

@@ -25,7 +25,7 @@ var commands = []core.Command{
 	}),
 }
 
-// variant adds --hemera to a built-in command, whose host has no plugins otherwise.
+// variant adds --hemera to a built-in command, for a topic that no config file lists.
 func variant(name, summary string, send func(context.Context, core.Console, *core.Host, any) error) core.Command {
 	run := func(ctx context.Context, con core.Console) error {
 		args := con.Args()
@@ -34,7 +34,11 @@ func variant(name, summary string, send func(context.Context, core.Console, *cor
 			return err
 		}
 		host, err := con.Client(ctx, func(host *core.Host) error {
-			_, err := New(host, Config{Topics: []string{text(fields[0].Value)}})
+			topic := text(fields[0].Value)
+			if bridge, enabled := From(host); enabled {
+				return bridge.list(topic)
+			}
+			_, err := New(host, Config{Topics: []string{topic}})
 			return err
 		})
 		if err != nil {

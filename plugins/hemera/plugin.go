@@ -18,14 +18,12 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 )
 
-const (
-	id = "hemera"
-	// defaultQueue is the group of an action that names none.
-	defaultQueue = "patchbay"
-)
+const id = "hemera"
 
 // Plugin enables the package in a program built on package app.
-var Plugin = core.Plugin[Config, *Bridge]{ID: id, Summary: "Speaks Node Hemera's protocol on chosen topics.", New: New, Commands: commands}
+var Plugin = core.Plugin[Config, *Bridge]{
+	ID: id, Summary: "Speaks Node Hemera's protocol on chosen topics.", New: New, Commands: commands, InClients: true,
+}
 
 // Config is the plugin's settings.
 type Config struct {
@@ -47,16 +45,15 @@ type Bridge struct {
 // New adds the plugin to a host. If it lists topics, the host needs a connection to start.
 func New(host *core.Host, cfg Config) (*Bridge, error) {
 	b := &Bridge{
-		host: host, topics: slices.Compact(slices.Sorted(slices.Values(cfg.Topics))), log: host.Logger().With("plugin", id),
+		host: host, log: host.Logger().With("plugin", id),
 		warnings: rate.Sometimes{First: 10, Interval: time.Second}, groups: map[groupKey]*group{},
 	}
 	if err := core.Decorate(host, b); err != nil {
 		return nil, err
 	}
-	transport := core.Transport{Send: b.send, Serve: b.serve}
-	for _, topic := range b.topics {
-		if err := host.SetTransport(topic, transport); err != nil {
-			return nil, fmt.Errorf("hemera: topic %q: %w", topic, err)
+	for _, topic := range cfg.Topics {
+		if err := b.list(topic); err != nil {
+			return nil, err
 		}
 	}
 	if err := host.OnRoute(b.adapt); err != nil {
@@ -72,6 +69,17 @@ func (b *Bridge) checkConnection(context.Context) error {
 	if len(b.topics) > 0 && b.host.Conn() == nil {
 		return errors.New("the host has no NATS connection to reach Node services through")
 	}
+	return nil
+}
+
+func (b *Bridge) list(topic string) error {
+	if b.lists(topic) {
+		return nil
+	}
+	if err := b.host.SetTransport(topic, core.Transport{Send: b.send, Serve: b.serve}); err != nil {
+		return fmt.Errorf("hemera: topic %q: %w", topic, err)
+	}
+	b.topics = append(b.topics, topic)
 	return nil
 }
 
@@ -93,7 +101,7 @@ func (b *Bridge) adapt(r *core.Route) ([]core.RouteOption, error) {
 		return nil, nil
 	}
 	opts := []core.RouteOption{core.Use(allowReplies)}
-	if info.Queue == defaultQueue {
+	if info.Queue == core.ActionQueue {
 		opts = append(opts, core.Queue(sharedQueue(info.Topic)))
 	}
 	return opts, nil
