@@ -69,7 +69,8 @@ func (h *Host) begin(ctx context.Context, req *Request) (context.Context, contex
 	for key := range o.header {
 		req.SetHeader(key, o.header.Get(key))
 	}
-	if parent := callFrom(ctx); parent != nil && parent.req.Header != nil && req.Header.Get(traceHeaders[0]) == "" {
+	if parent := callFrom(ctx); parent != nil && req.Header.Get(traceHeaders[0]) == "" {
+		req.Unsampled = parent.req.Unsampled
 		for _, key := range traceHeaders {
 			if value := parent.req.Header.Get(key); value != "" {
 				req.SetHeader(key, value)
@@ -153,7 +154,7 @@ type outgoing struct {
 func (h *Host) newOutgoing(ctx context.Context, out *outgoing, req *Request) *Error {
 	*out = outgoing{
 		topic: req.Topic, deadline: req.deadline, opts: req.opts,
-		frame: wire.Frame{Kind: byte(req.Kind), Header: req.Header, Body: req.Body},
+		frame: wire.Frame{Kind: byte(req.Kind), Unsampled: req.Unsampled, Header: req.Header, Body: req.Body},
 	}
 	if deadline, ok := ctx.Deadline(); ok && h.caller != nil {
 		out.deadline = min(out.deadline, deadline.Sub(epoch)) // middleware may have shortened it

@@ -246,6 +246,27 @@ func TestOnlyMetadataDeadlineAndTraceCross(t *testing.T) {
 	})
 }
 
+func TestAnUnsampledTraceStaysUnsampled(t *testing.T) {
+	unsample := func(next core.Handler) core.Handler {
+		return func(ctx context.Context, req *core.Request) (any, error) {
+			req.Unsampled = req.Unsampled || core.RequestFrom(ctx) == nil
+			return next(ctx, req)
+		}
+	}
+	onEveryPath(t, func(t *testing.T, p pair) {
+		p.add(t, "topic:t,cmd:outer", func(ctx context.Context, _ *core.Request) (any, error) {
+			var unsampled bool
+			return &unsampled, p.service.Act(ctx, "topic:t,cmd:inner", nil, &unsampled)
+		})
+		p.add(t, "topic:t,cmd:inner", func(_ context.Context, req *core.Request) (any, error) {
+			return req.Unsampled || strings.HasSuffix(req.Header.Get("traceparent"), "-00"), nil
+		})
+		var unsampled bool
+		require.NoError(t, p.caller.Act(t.Context(), "topic:t,cmd:outer", nil, &unsampled))
+		assert.True(t, unsampled)
+	}, func(h *core.Host) error { return h.UseCaller(unsample) })
+}
+
 func TestCancellationReachesTheHandler(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, p pair) {
 		entered, ended := make(chan bool, 1), make(chan error, 1)

@@ -27,6 +27,15 @@ func (h *Host) Use(middleware ...Middleware) error {
 	})
 }
 
+// Observe is Use for middleware that reads no field of a message, which lets
+// the matcher go on skipping the fields that the handler does not read either.
+func (h *Host) Observe(middleware Middleware) error {
+	return h.beforeStart(func() error {
+		h.serveLayers, h.observers = append(h.serveLayers, middleware), h.observers+1
+		return nil
+	})
+}
+
 // UseCaller wraps every call that the host makes. The first is outermost.
 func (h *Host) UseCaller(middleware ...Middleware) error {
 	return h.beforeStart(func() error {

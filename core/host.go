@@ -38,6 +38,7 @@ type Host struct {
 
 	// Fixed once the host starts.
 	serveLayers, callLayers []Middleware
+	observers               int     // serveLayers that read no field
 	caller                  Handler // nil without middleware
 	transports              map[string]*Transport
 	inbox, inboxPrefix      string

@@ -14,7 +14,7 @@ import (
 // newCall makes a call of a frame that arrived at a given time.
 func (h *Host) newCall(topic string, f *wire.Frame, at time.Duration) (*call, *Error) {
 	c := &call{host: h, depth: max(f.Depth, 1), size: int32(f.Size()+len(f.Meta)) + callWeight} // metadata is also held decoded
-	c.req = Request{Kind: Kind(f.Kind), Topic: topic, Body: f.Body, Header: f.Header, Reply: f.Reply, call: c}
+	c.req = Request{Kind: Kind(f.Kind), Unsampled: f.Unsampled, Topic: topic, Body: f.Body, Header: f.Header, Reply: f.Reply, call: c}
 	if f.Timeout > 0 && c.req.Kind != KindEvent {
 		c.req.deadline = at + f.Timeout
 	}

@@ -34,6 +34,10 @@ type Request struct {
 	Kind Kind
 	// InProcess is set, on the serving side, if this host made the call.
 	InProcess bool
+	// Unsampled stands in for the traceparent of a new trace that is not recorded,
+	// at a fraction of a header's cost. It becomes that header on the topic
+	// subject, and passes on to nested calls. A Transport does not carry it.
+	Unsampled bool
 	// Topic is the message's subject, never a wildcard.
 	Topic string
 	// Pattern is the canonical text of the route's pattern or, on the calling side, the act's.

@@ -13,7 +13,7 @@ import (
 func (r *Route) prepare() {
 	h := r.host
 	layers := slices.Concat(h.serveLayers, r.opts.middleware)
-	if len(layers) > 0 {
+	if len(layers) > h.observers {
 		r.shape = nil // middleware may read any field
 	}
 	r.handler, r.timeout = chain(r.inner, layers...), cmp.Or(r.opts.timeout, h.cfg.Timeout)

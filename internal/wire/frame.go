@@ -31,26 +31,31 @@ var ErrMalformed = errors.New("malformed shared message")
 
 // Frame is one call, reply or cancellation.
 type Frame struct {
-	ID      uint64
-	Kind    byte // a call's kind or a reply's status
-	Depth   byte
-	Pinned  bool          // run on this host or not at all
-	Timeout time.Duration // time left
-	Meta    string
-	Aim     string // a relayed call's pattern, as the relay saw it
-	Reply   string // the subject on which the first caller waits
-	Header  nats.Header
-	Body    []byte
+	ID        uint64
+	Kind      byte // a call's kind or a reply's status
+	Depth     byte
+	Pinned    bool          // run on this host or not at all
+	Unsampled bool          // in a new trace that is not recorded
+	Timeout   time.Duration // time left
+	Meta      string
+	Aim       string // a relayed call's pattern, as the relay saw it
+	Reply     string // the subject on which the first caller waits
+	Header    nats.Header
+	Body      []byte
 }
 
 const (
 	flagPinned = 1 << iota
 	flagExtras
+	flagUnsampled
 )
 
 // Size returns the frame's size without Overhead, in either wire form.
 func (f *Frame) Size() int {
 	n := len(f.Body) + len(f.Meta) + len(f.Aim) + len(f.Reply)
+	if f.Unsampled {
+		n += 72 // as a header
+	}
 	for key, values := range f.Header {
 		for _, value := range values {
 			n += len(key) + len(value) + 6
@@ -64,6 +69,9 @@ func (f *Frame) Append(dst []byte) []byte {
 	var flags byte
 	if f.Pinned {
 		flags |= flagPinned
+	}
+	if f.Unsampled {
+		flags |= flagUnsampled
 	}
 	if f.Meta != "" || f.Aim != "" || f.Reply != "" || len(f.Header) > 0 {
 		flags |= flagExtras
@@ -113,7 +121,7 @@ func (r *Reader) Next(f *Frame) bool {
 		return false
 	}
 	flags := r.rest[0]
-	*f = Frame{Kind: r.rest[1], Depth: r.rest[2], Pinned: flags&flagPinned != 0}
+	*f = Frame{Kind: r.rest[1], Depth: r.rest[2], Pinned: flags&flagPinned != 0, Unsampled: flags&flagUnsampled != 0}
 	r.rest = r.rest[3:]
 	f.ID = r.number()
 	f.Timeout = time.Duration(min(r.number(), 1<<62)) //nolint:gosec // capped

@@ -3,6 +3,7 @@ package wire
 import (
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"strconv"
 	"time"
 
@@ -11,10 +12,13 @@ import (
 
 // CallHeader returns the headers that carry f on the topic subject.
 func (f *Frame) CallHeader() nats.Header {
-	if len(f.Header) == 0 && f.Timeout == 0 && f.Depth == 0 && f.Meta == "" && f.Kind == 0 {
+	if len(f.Header) == 0 && f.Timeout == 0 && f.Depth == 0 && f.Meta == "" && f.Kind == 0 && !f.Unsampled {
 		return nil
 	}
 	h := make(nats.Header, len(f.Header)+2)
+	if f.Unsampled {
+		h.Set("traceparent", fmt.Sprintf("00-%016x%016x-%016x-00", rand.Uint64()|1, rand.Uint64(), rand.Uint64()|1))
+	}
 	maps.Copy(h, f.Header)
 	if f.Timeout > 0 {
 		h.Set(HeaderTimeout, strconv.FormatInt(max(f.Timeout.Microseconds(), 1), 10)+"us")

@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"math/rand/v2"
 	"time"
 
 	"go.opentelemetry.io/otel/codes"
@@ -18,6 +19,7 @@ type observation struct {
 	sinks     *sinks
 	operation *operation
 	span      trace.Span // nil unless it records
+	dropped   bool       // it began a trace that is not sampled
 	start     time.Duration
 	failure   string
 }
@@ -25,17 +27,20 @@ type observation struct {
 func (t *Telemetry) observeCalling(next core.Handler) core.Handler {
 	return func(ctx context.Context, req *core.Request) (any, error) {
 		o := observation{sinks: t.sinks.Load(), operation: t.seriesOfAct(req).operation(req.Kind)}
-		header := req.Header
+		header, unsampled := req.Header, req.Unsampled
 		ctx, given := outgoingParent(ctx, req)
 		if !given || o.sinks.traces(headerValue(header, traceparent)) {
 			var current trace.SpanContext
-			if ctx, current = t.startSpan(ctx, &o, req); current.IsValid() {
-				req.Header = withTrace(header, current)
+			switch ctx, current = t.startSpan(ctx, &o, req); {
+			case o.dropped && req.Kind != core.KindDurable:
+				req.Unsampled = true // nobody has seen the trace's ID, so the other side can make it up
+			case current.IsValid():
+				req.Header, req.Unsampled = withTrace(header, current), false
 			}
 		}
 		o.begin()
 		defer func() {
-			req.Header = header // outer middleware may send the request again
+			req.Header, req.Unsampled = header, unsampled // outer middleware may send the request again
 			o.end(ctx)
 		}()
 		result, err := next(ctx, req)
@@ -52,8 +57,10 @@ func (t *Telemetry) observeServing(next core.Handler) core.Handler {
 		parent := headerValue(req.Header, traceparent)
 		if parent != "" {
 			ctx = &remoteParent{ctx, parent, stateOf(req.Header)}
+		} else if req.Unsampled {
+			ctx = &unsampledParent{ctx, [3]uint64{rand.Uint64() | 1, rand.Uint64(), rand.Uint64() | 1}}
 		}
-		if o.sinks.traces(parent) {
+		if o.sinks.traces(parent) && (parent != "" || !req.Unsampled || o.sinks.resample) {
 			var current trace.SpanContext
 			if ctx, current = t.startSpan(ctx, &o, req); o.span == nil {
 				ctx = trace.ContextWithSpanContext(ctx, current) // nested calls follow the decision
@@ -75,8 +82,10 @@ func (t *Telemetry) startSpan(ctx context.Context, o *observation, req *core.Req
 	if s.tracer == nil || current.IsValid() && !current.IsSampled() && !s.resample {
 		return ctx, current
 	}
-	if !current.IsValid() {
+	root := !current.IsValid()
+	if root {
 		if ctx, current = s.newRoot(ctx); current.IsValid() {
+			o.dropped = true
 			return ctx, current
 		}
 	}
@@ -89,7 +98,9 @@ func (t *Telemetry) startSpan(ctx context.Context, o *observation, req *core.Req
 			semconv.MessagingDestinationName(subjectOf(req)), semconv.MessagingMessageBodySize(len(req.Body)), semconv.MessagingClientID(t.host.ID()),
 		)
 	}
-	return ctx, span.SpanContext()
+	current = span.SpanContext()
+	o.dropped = root && o.span == nil && current.IsValid() && current.TraceState().Len() == 0
+	return ctx, current
 }
 
 func (o *observation) begin() {

@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/hex"
 	"strings"
 
@@ -65,6 +66,23 @@ func (c *remoteParent) Value(key any) any {
 	}
 	carrier := propagation.MapCarrier{traceparent: c.parent, tracestate: c.state}
 	return propagation.TraceContext{}.Extract(c.Context, carrier).Value(key)
+}
+
+// unsampledParent is a context in the trace that Request.Unsampled stands for.
+type unsampledParent struct {
+	context.Context
+	random [3]uint64
+}
+
+func (c *unsampledParent) Value(key any) any {
+	if key != spanKey {
+		return c.Context.Value(key)
+	}
+	span := trace.SpanContextConfig{Remote: true}
+	binary.BigEndian.PutUint64(span.TraceID[:8], c.random[0])
+	binary.BigEndian.PutUint64(span.TraceID[8:], c.random[1])
+	binary.BigEndian.PutUint64(span.SpanID[:], c.random[2])
+	return trace.ContextWithSpanContext(c.Context, trace.NewSpanContext(span)).Value(key)
 }
 
 // spanKey is the key under which package trace looks for a context's span.
