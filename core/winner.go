@@ -2,6 +2,8 @@ package core
 
 import (
 	"context"
+	"errors"
+	"sync"
 
 	"github.com/patchbay-go/patchbay/internal/directory"
 )
@@ -16,14 +18,31 @@ type Winner struct {
 
 // Winner tells where an External act would go now, cheaply enough to ask before
 // each call. It waits only for a topic that the host has not looked up lately.
-func (h *Host) Winner(ctx context.Context, pattern string, in any) (Winner, error) {
+// It reads no more of a Raw payload than it must, so Act may still refuse that.
+func (h *Host) Winner(ctx context.Context, act string, in any) (Winner, error) {
 	var req Request
-	if err := h.message(&req, pattern, in); err != nil {
+	if raw, ok := in.(Raw); ok && len(raw) > 2 && raw[0] == '{' && h.message(&req, act, nil) == nil {
+		// Unchecked, the payload can only repeat the pattern's fields, which the matcher ignores or refuses.
+		room, _ := winnerBodies.Get().(*[]byte)
+		defer winnerBodies.Put(room)
+		*room = append(append(append((*room)[:0], req.Body[:len(req.Body)-1]...), ','), raw[1:]...)
+		req.Body = *room
+		if w, err := h.winnerOf(ctx, &req); !errors.Is(err, ErrInvalid) {
+			return w, err
+		}
+	}
+	if err := h.message(&req, act, in); err != nil {
 		return Winner{}, err
 	}
+	return h.winnerOf(ctx, &req)
+}
+
+var winnerBodies = sync.Pool{New: func() any { return new([]byte) }}
+
+func (h *Host) winnerOf(ctx context.Context, req *Request) (Winner, error) {
 	self := Instance{h.id, h.cfg.Name}
 	if h.state.Load() != created && h.transports[req.Topic] != nil {
-		m, err := h.matchOwn(&req, &h.exposed)
+		m, err := h.matchOwn(req, &h.exposed)
 		if err != nil {
 			return Winner{}, err
 		} else if m.Pattern == nil {

@@ -27,6 +27,7 @@ func TestWinnerNamesTheActionAndAHolder(t *testing.T) {
 		for body, want := range map[string]core.Winner{
 			`{"cmd":"rate","country":"DE"}`: {Pattern: "topic:tax,cmd:rate,country:DE", Holder: core.Instance{ID: german.ID(), Service: "tax-de"}},
 			`{"cmd":"rate","country":"FR"}`: {Pattern: "topic:tax,cmd:rate", Holder: core.Instance{ID: general.ID(), Service: "tax"}},
+			`{"topic":"","cmd":"rate"}`:     {Pattern: "topic:tax,cmd:rate", Holder: core.Instance{ID: general.ID(), Service: "tax"}},
 			`{"cmd":"other"}`:               {},
 		} {
 			got, err := h.Winner(t.Context(), "topic:tax", core.Raw(body))

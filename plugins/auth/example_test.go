@@ -32,6 +32,10 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	token, err := guard.Sign("support", time.Hour, "orders:refund")
+	if err != nil {
+		log.Fatal(err)
+	}
 	_, err = Refund.Add(host, refund)
 	if err := errors.Join(err, host.Start(ctx)); err != nil {
 		log.Fatal(err)
@@ -41,10 +45,6 @@ func Example() {
 	_, err = Refund.Act(ctx, host, Order{ID: 7})
 	fmt.Println(err)
 
-	token, err := guard.Sign("support", time.Hour, "orders:refund")
-	if err != nil {
-		log.Fatal(err)
-	}
 	result, err := Refund.Act(auth.WithToken(ctx, token), host, Order{ID: 7})
 	fmt.Println(result, err)
 	// Output:

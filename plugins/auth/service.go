@@ -15,7 +15,7 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 )
 
-// ServicePrefix, then the service's name, is the subject of a token that a host signs for itself.
+// ServicePrefix and the service's name make the subject of a token that a host signs for itself.
 const ServicePrefix = "service:"
 
 // ownToken keeps the service's token for a while, since every durable delivery needs it.

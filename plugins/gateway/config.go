@@ -13,7 +13,7 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 )
 
-// Off, as Config.Address or Config.OpenAPI, turns that feature off.
+// Off is the Config.Address or Config.OpenAPI of a gateway that has none.
 const Off = "off"
 
 // Config is the plugin's settings. The zero value listens on loopback and exposes nothing.

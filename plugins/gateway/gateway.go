@@ -119,11 +119,11 @@ func (g *Gateway) unlisted(w http.ResponseWriter, r *http.Request) {
 		return !strings.HasPrefix(pattern, method)
 	})
 	if len(allowed) == 0 {
-		newProblem(http.StatusNotFound, "").write(w)
+		g.refuse(w, newProblem(http.StatusNotFound, ""))
 		return
 	}
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	newProblem(http.StatusMethodNotAllowed, "").write(w)
+	g.refuse(w, newProblem(http.StatusMethodNotAllowed, ""))
 }
 
 // warn logs what clients can cause, at a rate that they cannot raise.

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/schema"
 )
@@ -32,7 +33,7 @@ func (rt *route) payload(r *http.Request, body []byte, types *catalog) (core.Raw
 		return nil, core.ErrInvalid.Withf("the query is not of the form a=1&b=2")
 	}
 	var members map[string]json.RawMessage
-	if len(body) > 0 && json.Unmarshal(body, &members) != nil {
+	if len(body) > 0 && codec.Unmarshal(body, &members) != nil {
 		return nil, core.ErrInvalid.Withf("the body is not a JSON object")
 	}
 

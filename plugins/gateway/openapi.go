@@ -76,10 +76,10 @@ func (g *Gateway) serveOpenAPI(w http.ResponseWriter, r *http.Request) {
 	data, err := g.OpenAPI(r.Context())
 	if err != nil {
 		g.host.Logger().Error("no OpenAPI document", "error", err)
-		newProblem(http.StatusInternalServerError, "").write(w)
+		g.refuse(w, newProblem(http.StatusInternalServerError, ""))
 		return
 	}
-	respond(w, http.StatusOK, "application/json", data)
+	g.respond(w, http.StatusOK, "application/json", data)
 }
 
 var notInID = regexp.MustCompile(`[^A-Za-z0-9]+`)

@@ -70,12 +70,12 @@ func (p *problem) encode() []byte {
 	return data
 }
 
-func (p *problem) write(w http.ResponseWriter) {
+func (g *Gateway) refuse(w http.ResponseWriter, p *problem) {
 	switch p.Status {
 	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		w.Header().Set("Retry-After", "1")
 	}
-	respond(w, p.Status, problemType, p.encode())
+	g.respond(w, p.Status, problemType, p.encode())
 }

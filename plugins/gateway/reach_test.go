@@ -41,6 +41,7 @@ var (
 )
 
 func TestOnlyWhatIsListedIsReachable(t *testing.T) {
+	long := strings.Repeat("x", 1000)
 	bothWays(t, listed, actions, func(c client) {
 		for _, test := range []struct {
 			path, body string
@@ -62,6 +63,9 @@ func TestOnlyWhatIsListedIsReachable(t *testing.T) {
 			{"/rate?%43md=set", ``, 400},
 			{"/rate", `{"Country":"DE"}`, 400},
 			{"/rate", `{"a":"x","b":"x","c":"x"}`, 404},
+			{"/rate", `{"pad":"` + long + `","a":"x","b":"x","c":"x"}`, 404},
+			{"/rate", `{"cmd":"","a":"x","b":"x","c":"x","pad":"` + long + `"}`, 404},
+			{"/rate", `{"a":1,"b":1,"c":1,"op":1,"level":1,"country":1,"pad":"` + long + `","cmd":"set"}`, 400},
 			{"/rate", `[1]`, 400},
 			{"/rate", `{"a":`, 400},
 			{"/rate?a=1", `{} {}`, 400},

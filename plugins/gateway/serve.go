@@ -38,11 +38,9 @@ func (g *Gateway) serve(w http.ResponseWriter, r *http.Request, rt *route) {
 		}
 	}()
 	if p := g.read(w, r, buffer); p != nil {
-		g.limitWriting(w)
-		p.write(w)
+		g.refuse(w, p)
 		return
 	}
-	unlimitWriting(w)
 	ctx := g.withMetadata(r)
 	c, err := g.plan(ctx, r, rt, bytes.TrimSpace(bytes.TrimPrefix(buffer.Bytes(), []byte("\ufeff"))))
 	var reply core.Raw
@@ -54,20 +52,21 @@ func (g *Gateway) serve(w http.ResponseWriter, r *http.Request, rt *route) {
 	default:
 		err = g.host.Act(ctx, c.pattern, c.payload, &reply, withTrace(rt.opts, r)...)
 	}
-	g.limitWriting(w)
 	if err != nil {
-		g.problemOf(rt, err).write(w)
+		g.refuse(w, g.problemOf(rt, err))
 		return
 	}
 	status := rt.Status
 	if empty := len(reply) == 0 || string(reply) == "null"; empty || status == http.StatusNoContent {
+		g.limitWriting(w)
 		w.WriteHeader(cmp.Or(status, http.StatusNoContent))
 		return
 	}
-	respond(w, cmp.Or(status, http.StatusOK), "application/json", reply)
+	g.respond(w, cmp.Or(status, http.StatusOK), "application/json", reply)
 }
 
-func respond(w http.ResponseWriter, status int, contentType string, body []byte) {
+func (g *Gateway) respond(w http.ResponseWriter, status int, contentType string, body []byte) {
+	g.limitWriting(w)
 	values, header := []string{contentType, "nosniff", strconv.Itoa(len(body))}, w.Header()
 	header["Content-Type"], header["X-Content-Type-Options"], header["Content-Length"] = values[0:1:1], values[1:2:2], values[2:]
 	w.WriteHeader(status)
@@ -77,11 +76,6 @@ func respond(w http.ResponseWriter, status int, contentType string, body []byte)
 // limitWriting gives the client its time to take what comes next. A writer without deadlines has no limit.
 func (g *Gateway) limitWriting(w http.ResponseWriter) {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(g.cfg.IOTimeout))
-}
-
-// unlimitWriting is for the time in which the gateway, not the client, is the one to wait for.
-func unlimitWriting(w http.ResponseWriter) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 }
 
 // read checks how a request was sent, and takes its body.
@@ -102,8 +96,11 @@ func (g *Gateway) read(w http.ResponseWriter, r *http.Request, into *bytes.Buffe
 	if !isJSON(r.Header.Get("Content-Type")) || r.Header.Get("Content-Encoding") != "" {
 		return newProblem(http.StatusUnsupportedMediaType, "send the body as application/json, uncompressed")
 	}
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(g.cfg.IOTimeout))
+	// The gateway's own server has this limit already.
+	control, mounted := http.NewResponseController(w), r.Context().Value(http.ServerContextKey) != any(&g.server.http)
+	if mounted {
+		_ = control.SetReadDeadline(time.Now().Add(g.cfg.IOTimeout))
+	}
 	_, err := into.ReadFrom(http.MaxBytesReader(w, r.Body, int64(g.cfg.MaxBody)))
 	switch _, over := errors.AsType[*http.MaxBytesError](err); {
 	case over:
@@ -112,8 +109,9 @@ func (g *Gateway) read(w http.ResponseWriter, r *http.Request, into *bytes.Buffe
 		return newProblem(http.StatusRequestTimeout, "the body did not arrive within "+g.cfg.IOTimeout.String())
 	case err != nil:
 		return newProblem(http.StatusBadRequest, "the body is incomplete")
+	case mounted:
+		_ = control.SetReadDeadline(time.Time{}) // or it would end a long call
 	}
-	_ = control.SetReadDeadline(time.Time{}) // or it would end a long call
 	return nil
 }
 

@@ -51,7 +51,6 @@ func (g *Gateway) open(context.Context) error {
 			if s.closing.Load() {
 				w.Header().Set("Connection", "close")
 			}
-			g.limitWriting(w)
 			handler.ServeHTTP(w, r)
 		}),
 	}

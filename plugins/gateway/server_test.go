@@ -26,7 +26,7 @@ import (
 var rateRoute = routes{{Path: "/rate", Pattern: rate}}
 
 func (c client) dial() net.Conn {
-	conn, err := net.Dial("tcp", c.Addr())
+	conn, err := net.Dial("tcp", strings.TrimPrefix(c.base, "http://"))
 	require.NoError(c, err)
 	c.Cleanup(func() { conn.Close() })
 	return conn
@@ -58,6 +58,22 @@ func TestLimits(t *testing.T) {
 		assert.Equal(t, want, c.raw(c.dial(), rest), "%.60q", rest)
 	}
 	assert.Equal(t, http.StatusRequestEntityTooLarge, c.do("POST /rate", `{"a":"`+strings.Repeat("x", 1800)+`"}`).status, "above max_payload")
+}
+
+func TestAMountedHandlerKeepsItsLimits(t *testing.T) {
+	t.Parallel()
+	const limit = 200 * time.Millisecond
+	slow := adds(rate, func(ctx context.Context, _ *core.Request) (any, error) {
+		time.Sleep(2 * limit) // the call may take longer than the client may
+		return 19, ctx.Err()
+	})
+	c := clientOf(t, patchbaytest.Host(t, slow, exposing(gateway.Config{Address: gateway.Off, Routes: rateRoute, IOTimeout: limit})))
+	assert.Empty(t, c.Addr())
+	theirs := httptest.NewServer(c.Handler())
+	defer theirs.Close()
+	c.base = theirs.URL
+	assert.Equal(t, http.StatusRequestTimeout, c.raw(c.dial(), "Content-Length: 10\r\n\r\n{"))
+	assert.Equal(t, http.StatusOK, c.raw(c.dial(), "Content-Length: 2\r\n\r\n{}"))
 }
 
 func TestTheDefaultAddressIsLoopback(t *testing.T) {

@@ -44,6 +44,7 @@ func (g *Gateway) stream(ctx context.Context, w http.ResponseWriter, r *http.Req
 	}()
 
 	out := events{Gateway: g, w: w}
+	out.unlimitWriting()
 	quiet := time.NewTimer(statusTime)
 	defer quiet.Stop()
 	for out.err == nil && (!out.started || r.Method != http.MethodHead) {
@@ -84,13 +85,16 @@ func (e *events) send(flush bool, format string, args ...any) {
 		header.Set("X-Accel-Buffering", "no")
 	}
 	e.limitWriting(e.w)
-	defer unlimitWriting(e.w)
+	defer e.unlimitWriting()
 	if _, e.err = fmt.Fprintf(e.w, format, args...); e.err == nil && flush {
 		if err := http.NewResponseController(e.w).Flush(); !errors.Is(err, http.ErrNotSupported) {
 			e.err = err
 		}
 	}
 }
+
+// unlimitWriting is for the time between events, which is not the client's doing.
+func (e *events) unlimitWriting() { _ = http.NewResponseController(e.w).SetWriteDeadline(time.Time{}) }
 
 // finish always says how the stream ended: a connection that just closes would look complete.
 func (e *events) finish(rt *route, failure error) {
@@ -100,7 +104,6 @@ func (e *events) finish(rt *route, failure error) {
 	case e.started:
 		e.send(true, "event: error\ndata: %s\n\n", e.problemOf(rt, failure).encode())
 	default:
-		e.limitWriting(e.w)
-		e.problemOf(rt, failure).write(e.w)
+		e.refuse(e.w, e.problemOf(rt, failure))
 	}
 }

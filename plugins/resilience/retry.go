@@ -78,7 +78,7 @@ func (p *policy) retry(ctx context.Context, req *core.Request, next core.Handler
 			break
 		}
 		p.retries.Add(1)
-		ceiling = min(ceiling, p.Retry.MaxBackoff/2)*2
+		ceiling = min(ceiling, p.Retry.MaxBackoff/2) * 2
 	}
 	if mayHaveRun && core.NotRun(failure) {
 		e := core.AsError(failure)

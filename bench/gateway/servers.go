@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"runtime/pprof"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/patchbay-go/patchbay/bench/internal/child"
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/plugins/gateway"
+	"github.com/patchbay-go/patchbay/schema"
+)
+
+type line struct {
+	SKU   string  `json:"sku"`
+	Name  string  `json:"name"`
+	Count int     `json:"count"`
+	Price float64 `json:"price"`
+}
+
+type order struct {
+	A     int    `json:"a"`
+	B     int    `json:"b"`
+	Lines []line `json:"lines"`
+}
+
+type total struct {
+	Sum   int    `json:"sum"`
+	Lines []line `json:"lines"`
+}
+
+func add(in order) total { return total{in.A + in.B, in.Lines} }
+
+// orderOf returns an order of about size bytes as JSON.
+func orderOf(size int) order {
+	const lineSize = 74
+	in := order{A: 1, B: 22, Lines: make([]line, size/lineSize)}
+	for i := range in.Lines {
+		in.Lines[i] = line{fmt.Sprintf("SKU-%06d", i), fmt.Sprint("Blue widget, size ", i%40), i%9 + 1, float64(i%500) + 0.99}
+	}
+	return in
+}
+
+var sum = core.Define[order, total]("topic:math,cmd:add")
+
+var roles = map[string]child.Role{
+	"micro": connected(serveMicro), "handler": connected(serveHandler),
+	"service": connected(serveAction), "gateway": connected(serveGateway),
+}
+
+func connected(serve func(nc *nats.Conn, profile string) (string, error)) child.Role {
+	return func(args []string) (string, error) {
+		nc, err := nats.Connect(args[0])
+		if err != nil {
+			return "", err
+		}
+		ready, err := serve(nc, args[1])
+		return ready, errors.Join(err, nc.Flush())
+	}
+}
+
+func serveMicro(nc *nats.Conn, _ string) (string, error) {
+	_, err := micro.AddService(nc, micro.Config{Name: "micro", Version: "1.0.0", Endpoint: &micro.EndpointConfig{
+		Subject: "micro", Handler: micro.HandlerFunc(func(req micro.Request) {
+			var in order
+			if err := json.Unmarshal(req.Data(), &in); err != nil {
+				_ = req.Error("400", err.Error(), nil)
+				return
+			}
+			_ = req.RespondJSON(add(in))
+		}),
+	}})
+	return "ready", err
+}
+
+// serveHandler passes bodies through unread, unless a path value has to join them.
+func serveHandler(nc *nats.Conn, _ string) (string, error) {
+	handler := func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 1<<20))
+		if b := r.PathValue("b"); b != "" && err == nil {
+			body, err = withB(body, b)
+		}
+		if err != nil {
+			http.Error(w, "bad request", http.StatusBadRequest)
+			return
+		}
+		ctx, cancel := context.WithTimeout(r.Context(), 10*time.Second)
+		defer cancel()
+		reply, err := nc.RequestWithContext(ctx, "micro", body)
+		if err != nil || reply.Header.Get(micro.ErrorCodeHeader) != "" {
+			http.Error(w, "bad gateway", http.StatusBadGateway)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Content-Length", strconv.Itoa(len(reply.Data)))
+		_, _ = w.Write(reply.Data) //nolint:gosec // JSON, sent as such
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /add", handler)
+	mux.HandleFunc("POST /add/{b}", handler)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	go (&http.Server{Handler: mux, ReadHeaderTimeout: 30 * time.Second}).Serve(listener) //nolint:errcheck // until the process ends
+	return listener.Addr().String(), nil
+}
+
+func withB(body []byte, b string) (_ []byte, err error) {
+	var in order
+	if err = json.Unmarshal(body, &in); err == nil {
+		in.B, err = strconv.Atoi(b)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(in)
+}
+
+func serveAction(nc *nats.Conn, _ string) (string, error) {
+	host, err := core.New(core.Config{Name: "math", Conn: nc})
+	if err != nil {
+		return "", err
+	}
+	_, err = sum.Add(host, func(_ context.Context, in order) (total, error) { return add(in), nil })
+	return "ready", errors.Join(err, schema.Publish(host), host.Start(context.Background()))
+}
+
+func serveGateway(nc *nats.Conn, profile string) (string, error) {
+	host, err := core.New(core.Config{Name: "gateway", Conn: nc})
+	if err != nil {
+		return "", err
+	}
+	g, err := gateway.New(host, gateway.Config{Address: "127.0.0.1:0", Routes: []gateway.Route{
+		{Path: "/add", Pattern: sum.Pattern()}, {Path: "/add/{b}", Pattern: sum.Pattern()},
+	}})
+	if err := errors.Join(err, host.Start(context.Background())); err != nil {
+		return "", err
+	}
+	if profile == "" {
+		return g.Addr(), nil
+	}
+	file, err := os.Create(profile)
+	if err != nil {
+		return "", err
+	}
+	child.AtExit(pprof.StopCPUProfile)
+	return g.Addr(), pprof.StartCPUProfile(file)
+}
