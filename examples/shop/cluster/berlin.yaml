@@ -1,0 +1,11 @@
+name: berlin
+nats:
+  url: nats://127.0.0.1:4222,nats://127.0.0.1:4223,nats://127.0.0.1:4224
+plugins:
+  telemetry:
+    listen: 127.0.0.1:${OPS_PORT:-9466}
+  validate:
+  inventory:
+    warehouses:
+      berlin:
+        cable: {quantity: 5, cents: 450}

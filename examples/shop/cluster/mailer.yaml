@@ -1,0 +1,10 @@
+name: mailer
+nats:
+  url: nats://127.0.0.1:4222,nats://127.0.0.1:4223,nats://127.0.0.1:4224
+plugins:
+  telemetry:
+    listen: 127.0.0.1:${OPS_PORT:-9471}
+  validate:
+  streaming:
+  mailer:
+    dir: ${SHOP_DATA:-../data}/receipts

@@ -1,0 +1,175 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const patience = time.Minute
+
+// shop is the built binary, running from the committed config files.
+type shop struct {
+	binary, data          string
+	ports                 []string
+	httpPort              string
+	gateway, germanTaxOps string // HTTP URLs
+	servers               string // NATS URLs
+	stop                  map[string]func()
+}
+
+func build(t *testing.T) string {
+	binary := filepath.Join(t.TempDir(), "shop")
+	out, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, ".").CombinedOutput()
+	require.NoError(t, err, string(out))
+	return binary
+}
+
+func newShop(t *testing.T, binary string) *shop {
+	s := &shop{binary: binary, data: t.TempDir(), stop: map[string]func(){}}
+	// The ports lie below the range that the system gives to connections and to other tests' listeners.
+	for port := 20000 + syscall.Getpid()%500*20; len(s.ports) < 20; port++ {
+		require.Less(t, port, 32768, "no free ports")
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil {
+			require.NoError(t, listener.Close())
+			s.ports = append(s.ports, strconv.Itoa(port))
+		}
+	}
+	s.httpPort = s.port()
+	s.gateway = "http://127.0.0.1:" + s.httpPort
+	return s
+}
+
+func (s *shop) port() (port string) {
+	port, s.ports = s.ports[0], s.ports[1:]
+	return port
+}
+
+func startMonolith(t *testing.T, binary string) *shop {
+	s := newShop(t, binary)
+	port, ops := s.port(), s.port()
+	s.servers, s.germanTaxOps = "nats://127.0.0.1:"+port, "http://127.0.0.1:"+ops
+	s.run(t, "shop", "monolith.yaml", "PORT="+port, "OPS_PORT="+ops)
+	eventually(t, func(c *assert.CollectT) { get(c, s.germanTaxOps+"/readyz") })
+	return s
+}
+
+func startCluster(t *testing.T, binary string) *shop {
+	s := newShop(t, binary)
+	routePorts := []string{s.port(), s.port(), s.port()}
+	routes := `["nats://127.0.0.1:` + strings.Join(routePorts, `","nats://127.0.0.1:`) + `"]`
+	var urls []string
+	for i, routePort := range routePorts {
+		name, port := fmt.Sprint("node", i+1), s.port()
+		s.run(t, name, "cluster/nats/node.yaml", "NODE="+name, "PORT="+port, "ROUTE_PORT="+routePort, "ROUTES="+routes)
+		urls = append(urls, "nats://127.0.0.1:"+port)
+	}
+	for _, url := range urls { // JetStream answers through a node once that has a route to a leader
+		eventually(t, func(c *assert.CollectT) {
+			nc, err := nats.Connect(url)
+			require.NoError(c, err)
+			defer nc.Close()
+			reply, err := nc.Request("$JS.API.STREAM.NAMES", nil, 500*time.Millisecond)
+			require.NoError(c, err)
+			assert.NotContains(c, string(reply.Data), `"error"`)
+		})
+	}
+	s.servers = strings.Join(urls, ",")
+	s.germanTaxOps = s.startServices(t, "gateway", "orders", "berlin", "lyon", "payments", "tax", "tax-de", "mailer")["tax-de"]
+	return s
+}
+
+// startServices returns their telemetry URLs once they are all ready.
+func (s *shop) startServices(t *testing.T, names ...string) map[string]string {
+	urls := map[string]string{}
+	for _, name := range names {
+		ops := s.port()
+		urls[name] = "http://127.0.0.1:" + ops
+		s.run(t, name, "cluster/"+name+".yaml", "NATS_URL="+s.servers, "OPS_PORT="+ops)
+	}
+	for _, url := range urls {
+		eventually(t, func(c *assert.CollectT) { get(c, url+"/readyz") })
+	}
+	return urls
+}
+
+// run starts a process, which has to exit cleanly when it is stopped or the test ends.
+func (s *shop) run(t *testing.T, name, config string, env ...string) {
+	var log bytes.Buffer
+	cmd := exec.Command(s.binary, "run", "--config", config)
+	cmd.Env = append(s.env(), env...)
+	cmd.Stderr = &log
+	require.NoError(t, cmd.Start())
+	stop := sync.OnceFunc(func() {
+		assert.NoError(t, cmd.Process.Signal(syscall.SIGTERM), name)
+		defer time.AfterFunc(patience, func() { _ = cmd.Process.Kill() }).Stop()
+		assert.NoError(t, cmd.Wait(), name)
+		t.Logf("%s:\n%s", name, &log)
+	})
+	s.stop[name] = stop
+	t.Cleanup(stop)
+}
+
+// env leaves out the developer's own NATS settings.
+func (s *shop) env() []string {
+	return []string{"HOME=" + s.data, "XDG_DATA_HOME=" + s.data, "SHOP_DATA=" + s.data, "HTTP_PORT=" + s.httpPort}
+}
+
+func (s *shop) command(t require.TestingT, args ...string) []byte {
+	var log bytes.Buffer
+	cmd := exec.Command(s.binary, append(args, "--server", s.servers)...)
+	cmd.Env, cmd.Stderr = s.env(), &log
+	out, err := cmd.Output()
+	require.NoError(t, err, log.String())
+	return out
+}
+
+// request does not end the test, so any goroutine can call it.
+func request(t assert.TestingT, method, url, body string) (int, string) {
+	req, err := http.NewRequest(method, url, strings.NewReader(body))
+	if !assert.NoError(t, err) {
+		return 0, ""
+	}
+	req.Header.Set("Content-Type", "application/json")
+	req.Close = true
+	resp, err := (&http.Client{Timeout: patience}).Do(req)
+	if !assert.NoError(t, err) {
+		return 0, ""
+	}
+	defer resp.Body.Close()
+	reply, err := io.ReadAll(resp.Body)
+	assert.NoError(t, err)
+	return resp.StatusCode, string(reply)
+}
+
+func get(t require.TestingT, url string) string {
+	status, body := request(t, http.MethodGet, url, "")
+	require.Equal(t, http.StatusOK, status, "%s: %s", url, body)
+	return body
+}
+
+func encode(t assert.TestingT, value any) string {
+	data, err := json.Marshal(value)
+	assert.NoError(t, err)
+	return string(data)
+}
+
+func eventually(t *testing.T, check func(*assert.CollectT)) {
+	t.Helper()
+	require.EventuallyWithT(t, check, patience, 50*time.Millisecond)
+}
