@@ -46,7 +46,7 @@ func main() {
 	}
 	for part := range strings.SplitSeq(*parts, ",") {
 		if run[part] == nil {
-			log.Fatalf("there is no part %q", part)
+			check(fmt.Errorf("there is no part %q", part))
 		}
 		dir := must(os.MkdirTemp("", "patchbay-bench"))
 		run[part](dir)

@@ -126,7 +126,7 @@ func (s *Sub) conclude(d *Delivery, err error) {
 
 // uncount takes back an attempt that was cut short.
 func (s *Sub) uncount(d *Delivery) {
-	if d.recorded && !d.settled.Load() && s.streams.conn().IsConnected() {
+	if !d.settled.Load() && d.recorded && s.streams.conn().IsConnected() {
 		s.writeRecord(d, record{Attempts: d.record.Attempts, State: stateWaiting})
 	}
 }

@@ -102,12 +102,7 @@ func (d *Delivery) trace(yield func(key, value string) bool) {
 	}
 }
 
-func (s *Sub) newDelivery(f *feed, msg *nats.Msg) (*Delivery, bool) {
-	meta, err := msg.Metadata()
-	if err != nil {
-		s.troubles.warn("a message that no consumer sent is ignored", "error", err)
-		return nil, false
-	}
+func (s *Sub) newDelivery(f *feed, msg *nats.Msg, meta *nats.MsgMetadata) *Delivery {
 	d := &Delivery{
 		Subject: msg.Subject, Sequence: meta.Sequence.Stream, Time: meta.Timestamp.UTC(), Header: msg.Header,
 		ID: msg.Header.Get(jetstream.MsgIDHeader), Deliveries: int(meta.NumDelivered),
@@ -121,7 +116,7 @@ func (s *Sub) newDelivery(f *feed, msg *nats.Msg) (*Delivery, bool) {
 		d.Subject, d.Sequence, d.Time, d.ID, d.Header = l.Subject, l.Sequence, l.Time, l.MessageID, l.Header
 		d.origin, d.bodyAt, d.Replayed = l.Stream, l.bodyAt, true
 	}
-	return d, true
+	return d
 }
 
 func number(header nats.Header, key string) uint64 {

@@ -7,11 +7,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
 )
 
@@ -265,4 +267,28 @@ func TestRetentionOfHandledMessagesIsNoLoss(t *testing.T) {
 			assert.NoError(t, s.health())
 		})
 	}
+}
+
+func TestPermissions(t *testing.T) {
+	w := newWorld(t, patchbaytest.Config(`
+		SUBSCRIBE = ["_INBOX.>", "$PATCHBAY.1.members.>", "$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED.>"]
+		PUBLISH = ["numbers", "$JS.API.>", "$JS.ACK.>", "$PATCHBAY.1.>"]
+		no_auth_user: least
+		authorization { users: [
+			{user: least, permissions: {subscribe: $SUBSCRIBE, publish: $PUBLISH}}
+			{user: short, permissions: {subscribe: $SUBSCRIBE, publish: {allow: $PUBLISH, deny: "$JS.API.CONSUMER.MSG.NEXT.>"}}}
+		]}`))
+	short := service{T: t}
+	short.host = patchbaytest.Start(t, core.Config{Name: "short", Conn: w.server.Connect(t, nats.UserInfo("short", ""))}, func(host *core.Host) (err error) {
+		short.Streams, err = streaming.New(host, streaming.Config{})
+		return err
+	})
+	_, stalled := short.collect(streaming.Subscription{})
+	s := w.service("least")
+	s.handle(streaming.Subscription{MaxAttempts: 2, Backoff: soon}, func(context.Context, int) error { return errFailed })
+	s.send(1, 1)
+	waitFor(t, "a dead letter", func() bool { return len(s.letters()) == 1 })
+	assert.NoError(t, s.health())
+	waitFor(t, "a report of the denied pulls", func() bool { return stalled.Err() != nil })
+	assert.ErrorContains(t, stalled.Err(), "CONSUMER.MSG.NEXT")
 }

@@ -1,9 +1,7 @@
 package streaming
 
 import (
-	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,8 +16,9 @@ const (
 	statusHeader  = "Status"
 	pendingHeader = "Nats-Pending-Messages"
 
-	pullLife  = 3 * time.Second
-	pullGrace = time.Second
+	pullLife   = 3 * time.Second
+	pullGrace  = time.Second
+	maxIgnored = 2
 	// manualGrace lets a manual acknowledgement that is under way beat a hand-back.
 	manualGrace = time.Second
 )
@@ -42,7 +41,9 @@ type feed struct {
 	retrying map[uint64]struct{}  // given back for another attempt
 	busy     int                  // waiting or running
 	owed     int                  // asked for, and not yet here
+	more     bool                 // the server had more after the last message
 	pulled   time.Time
+	ignored  int       // pulls in a row that got no answer of any kind
 	resume   time.Time // no pull before this
 }
 
@@ -68,6 +69,9 @@ func (s *Sub) connect(slot **feed, info *jetstream.ConsumerInfo) (err error) {
 		// Pulls bound what can arrive.
 		if err := f.inbox.SetPendingLimits(-1, -1); err != nil {
 			return err
+		}
+		if *slot != nil {
+			s.heard(*slot)
 		}
 		*slot = f
 	}
@@ -117,13 +121,16 @@ func (s *Sub) pull(f *feed) {
 
 func (s *Sub) receive(f *feed, msg *nats.Msg) {
 	if msg.Reply != "" {
-		if d, ok := s.newDelivery(f, msg); ok {
-			s.enqueue(d)
+		if meta, err := msg.Metadata(); err == nil {
+			s.enqueue(s.newDelivery(f, msg, meta), meta.NumPending > 0 || meta.NumDelivered > 1)
+		} else {
+			s.troubles.warn("a message that no consumer sent is ignored", "error", err)
 		}
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.heard(f)
 	if unsent, err := strconv.Atoi(msg.Header.Get(pendingHeader)); err == nil { // a pull has ended as pulls do
 		f.owed = max(0, f.owed-unsent)
 		s.pull(f)
@@ -137,95 +144,10 @@ func (s *Sub) receive(f *feed, msg *nats.Msg) {
 	s.checkSoon()
 }
 
-// keep tells the server which messages are still being worked on, and makes up
-// for pulls that were lost.
-func (s *Sub) keep() {
-	nc := s.streams.conn()
-	ticker := time.NewTicker(min(s.opts.AckWait/4, 250*time.Millisecond))
-	defer ticker.Stop()
-	reconnects := nc.Stats().Reconnects
-	for {
-		select {
-		case <-s.life.Done():
-			return
-		case <-ticker.C:
-		}
-		s.takeOverStuck()
-		now, was := time.Now(), reconnects
-		if reconnects = nc.Stats().Reconnects; reconnects != was {
-			s.checkSoon()
-		}
-		s.mu.Lock()
-		for _, f := range s.feeds() {
-			for _, d := range f.held {
-				// Under the lock, so that it cannot follow a delayed retry and undo the delay.
-				if now.Sub(d.touched) > f.ackWait/4 && nc.IsConnected() {
-					d.touched = now
-					d.answer([]byte("+WPI"))
-				}
-			}
-			if reconnects != was || now.Sub(f.pulled) > pullLife+pullGrace {
-				f.owed = 0
-			}
-			if now.After(f.resume) {
-				f.resume = time.Time{}
-			}
-			s.pull(f)
-		}
-		s.mu.Unlock()
+// heard notes that the consumer answers. The lock is held.
+func (s *Sub) heard(f *feed) {
+	if f.ignored >= maxIgnored {
+		s.troubles.set(troubleRefused, nil)
 	}
-}
-
-// stopFeeds ends the pulls, takes in what is already on its way, and sends idle workers home.
-func (s *Sub) stopFeeds(ctx context.Context) {
-	s.mu.Lock()
-	feeds := s.feeds()
-	s.wake.Broadcast()
-	s.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, memberWait)
-	defer cancel()
-	for _, f := range feeds {
-		closed := f.inbox.StatusChanged(nats.SubscriptionClosed)
-		if s.streams.conn().IsConnected() && f.inbox.Drain() == nil {
-			select {
-			case <-closed:
-			case <-ctx.Done():
-			}
-		}
-		_ = f.inbox.Unsubscribe() // closed already, if it has drained
-	}
-}
-
-// handBack returns unsettled messages to the server in their order, so that the
-// next member gets them first, and without waiting for them to time out.
-func (s *Sub) handBack() {
-	var unacked []*Delivery
-	s.mu.Lock()
-	for _, f := range s.feeds() {
-		for _, position := range slices.Sorted(maps.Keys(f.held)) {
-			switch d := f.held[position]; {
-			case d.deadline.Load() > 0: // its handler ignores the cancellation, so it waits for the timeout
-			case d.dropped:
-				s.reportDropped(d.Sequence)
-			case d.expiry != nil:
-				d.expiry.Stop()
-				unacked = append(unacked, d)
-			default:
-				d.answer(nak(0))
-			}
-		}
-		clear(f.held)
-	}
-	s.mu.Unlock()
-	for _, d := range unacked {
-		s.uncount(d)
-		d.answer(nak(min(manualGrace, s.opts.AckWait)))
-	}
-}
-
-func nak(delay time.Duration) []byte {
-	if delay == 0 {
-		return []byte("-NAK")
-	}
-	return fmt.Appendf(nil, `-NAK {"delay":%d}`, delay)
+	f.ignored = 0
 }

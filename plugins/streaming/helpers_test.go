@@ -3,6 +3,7 @@ package streaming_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"os"
 	"slices"
 	"sync"
@@ -27,6 +28,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(childVariable) != "" {
 		runChild()
 	}
+	check(flag.Set("test.parallel", "6")) // most of these tests wait for timers
 	goleak.VerifyTestMain(m)
 }
 

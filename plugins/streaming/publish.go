@@ -127,7 +127,7 @@ func (s *Streams) publish(ctx context.Context, subject string, value any, opts [
 	req := &core.Request{Kind: core.KindDurable, Topic: topicOf(subject), Pattern: patternOf(subject), Body: body}
 	_, err = s.host.Intercept(ctx, req, func(ctx context.Context, req *core.Request) (_ any, err error) {
 		ack, err = s.send(ctx, subject, req, &p)
-		return nil, err
+		return core.Raw(nil), err
 	}, core.Timeout(s.cfg.PublishTimeout))
 	if err != nil {
 		return Ack{}, core.AsError(err)

@@ -99,6 +99,28 @@ func TestAPublishWhoseAnswerIsLostIsStoredOnce(t *testing.T) {
 	assert.EqualValues(t, 2, w.stream("numbers").CachedInfo().State.Msgs)
 }
 
+func TestPublishesOutlastAnOutage(t *testing.T) {
+	w := newWorld(t)
+	s := w.service("a")
+	s.send(1, 1)
+	w.server.Stop()
+	waitFor(t, "the disconnection", s.host.Conn().IsReconnecting)
+	var group sync.WaitGroup
+	for _, subject := range []string{"numbers", "unknown.so.far"} {
+		group.Go(func() {
+			_, err := s.Publish(t.Context(), subject, 2)
+			assert.NoError(t, err, subject)
+		})
+	}
+	waitFor(t, "a buffered publish", func() bool {
+		n, _ := s.host.Conn().Buffered()
+		return n > 0
+	})
+	w.server.Restart()
+	group.Wait()
+	assert.EqualValues(t, 2, w.stream("numbers").CachedInfo().State.Msgs)
+}
+
 func TestStopWaitsForAsynchronousPublishes(t *testing.T) {
 	w := newWorld(t)
 	s := w.configured("a", streaming.Config{MaxPendingPublishes: 50})

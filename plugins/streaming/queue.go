@@ -58,7 +58,7 @@ func (l *fifo) pop() *Delivery {
 	return d
 }
 
-func (q *queue) init(o Subscription) {
+func (q *queue) initQueue(o Subscription) {
 	q.slots, q.wake.L = make([]atomic.Pointer[Delivery], o.Concurrency), &q.mu
 	if q.minWindow = o.Concurrency; o.OrderBy != "" {
 		q.behind, q.minWindow = map[string]*fifo{}, keyedAhead*o.Concurrency
@@ -90,14 +90,15 @@ func fieldKey(data []byte, name string) string {
 	return text
 }
 
-func (s *Sub) enqueue(d *Delivery) {
+func (s *Sub) enqueue(d *Delivery, more bool) {
 	if s.key != nil {
 		d.key = s.key(d)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f := d.feed
-	f.owed = max(0, f.owed-1)
+	f.owed, f.more = max(0, f.owed-1), more
+	s.heard(f)
 	if d.Deliveries > 1 {
 		delete(f.retrying, d.position)
 		if f.held[d.position] != nil { // an outage outlasted the ack wait

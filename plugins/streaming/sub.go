@@ -67,7 +67,7 @@ func (s *Streams) newSub(o Subscription) (*Sub, error) {
 	sub.life, sub.abandon = context.WithCancel(context.Background())
 	sub.intake, sub.endIntake = context.WithCancel(sub.life)
 	sub.troubles.init(sub.log, s.cfg.ReportFor)
-	sub.queue.init(o)
+	sub.initQueue(o)
 	return sub, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -52,7 +53,7 @@ func epochOf(c *jetstream.ConsumerInfo) string {
 	if epoch := c.Config.Metadata[keyEpoch]; epoch != "" {
 		return epoch
 	}
-	return "0"
+	return strconv.FormatInt(c.Created.UnixNano(), 36) // somebody made it by hand
 }
 
 func (p position) inStream(in *jetstream.StreamInfo) bool {

@@ -3,7 +3,6 @@ package streaming
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"sync"
 	"time"
@@ -14,9 +13,6 @@ import (
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
 )
-
-// resendAfter is the first wait for a stream's answer. Each further one is twice as long.
-const resendAfter = time.Second
 
 var (
 	errNoStream = errors.New("no stream answers")
@@ -166,63 +162,4 @@ func readAnswer(msg *nats.Msg) answer {
 		return answer{err: core.ErrInvalid.Withf("a service answers on the subject, in place of its stream")}
 	}
 	return answer{ack: Ack{reply.Stream, reply.Seq, reply.Duplicate}}
-}
-
-// store writes msg to its subject's stream, and tries until ctx ends. The
-// message's ID makes that safe for as long as the stream remembers it.
-func (s *Streams) store(ctx context.Context, msg *nats.Msg, sent func()) (Ack, error) {
-	w, wr := &s.writer, newWrite(msg)
-	defer w.end(wr)
-	wait, timer := resendAfter, time.NewTimer(resendAfter)
-	defer timer.Stop()
-	var first time.Time
-	for ctx.Err() == nil {
-		t, err := s.streamFor(ctx, msg.Subject)
-		if err != nil {
-			return Ack{}, err
-		}
-		if first.IsZero() {
-			first = time.Now()
-			if w.submit(t, wr); sent != nil {
-				sent()
-			}
-		} else if time.Since(first) < t.config.Duplicates && !w.nc.IsReconnecting() {
-			w.submit(t, wr)
-		}
-		select {
-		case a := <-wr.answer:
-			if errors.Is(a.err, errNoStream) {
-				s.catalog.forget(t)
-			} else if !errors.Is(a.err, errBusy) && !transient(a.err) {
-				return a.ack, storeError(a.err, t)
-			}
-			pause(ctx, retryPause)
-		case <-timer.C:
-			if !w.nc.IsReconnecting() {
-				wait *= 2
-			}
-			if wait == 4*resendAfter {
-				s.catalog.forget(t) // any other subscriber to the subject hides that its stream is gone
-			}
-		case <-w.life.Done():
-			return Ack{}, errStopped
-		case <-ctx.Done():
-		}
-		timer.Reset(wait)
-	}
-	return Ack{}, fmt.Errorf("no stream has confirmed the message on %q: %w", msg.Subject, ctx.Err())
-}
-
-func storeError(err error, t *stream) error {
-	switch {
-	case errors.Is(err, nats.ErrMaxPayload):
-		return core.ErrTooLarge.Withf("the message and its headers exceed the server's max_payload")
-	case hasCode(err, jetstream.JSErrCodeStreamMessageExceedsMaximum):
-		return core.ErrTooLarge.Withf("stream %s: %w", t.config.Name, err)
-	case hasCode(err, codeStoreFailed, codeAccountFull, codeServerFull):
-		return ErrFull.Withf("%s: %w", t.config.Name, err)
-	case errors.Is(err, nats.ErrConnectionClosed):
-		return core.ErrUnavailable.Withf("%w", err)
-	}
-	return err
 }
