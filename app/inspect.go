@@ -12,7 +12,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/patchbay-go/patchbay/app/internal/settings"
-	"github.com/patchbay-go/patchbay/connect"
 )
 
 func (c *cli) validateCommand() *cobra.Command {
@@ -54,7 +53,6 @@ func (c *cli) validate() (*generation, error) {
 
 func (c *cli) printSettings(p *program) error {
 	doc := document{p.Config, settings.Sections{Targets: map[string]any{}}}
-	doc.NATS.URL = connect.Mask(doc.NATS.URL)
 	for _, plugin := range p.enabled {
 		doc.Plugins.Targets[plugin.ID] = p.configs[plugin.ID]
 	}

@@ -14,7 +14,7 @@ import (
 
 // Config describes a connection. It is the nats section of a config file.
 type Config struct {
-	URL string `json:"url" doc:"Servers, separated by commas: nats://, tls://, ws:// or wss://."`
+	URL string `json:"url" mask:"url" doc:"Servers, separated by commas: nats://, tls://, ws:// or wss://."`
 
 	User     string      `json:"user" doc:"User name."`
 	Password core.Secret `json:"password" doc:"The user's password."`
@@ -32,7 +32,7 @@ type Config struct {
 	MaxPingsOut    int           `json:"max_pings_out" default:"2" doc:"Unanswered pings after which the link counts as dead."`
 
 	InboxPrefix string `json:"inbox_prefix" default:"_INBOX" doc:"Prefix of every reply subject."`
-	SocksProxy  string `json:"socks_proxy" doc:"SOCKS5 proxy, as socks5://user:password@host:port. It also resolves the servers' names."`
+	SocksProxy  string `json:"socks_proxy" mask:"url" doc:"SOCKS5 proxy, as socks5://user:password@host:port. It also resolves the servers' names."`
 	Compression bool   `json:"compression" doc:"Ask for WebSocket compression."`
 
 	JetStreamDomain    string `json:"jetstream_domain" doc:"JetStream domain, as across a leaf link. It beats jetstream_api_prefix."`

@@ -4,6 +4,7 @@
 package embedded
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -50,7 +51,7 @@ func (c Config) check() error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("settings: %s", problem)
+	return errors.New(problem)
 }
 
 // address splits Listen. An empty host is every interface, as in package net.

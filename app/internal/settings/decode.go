@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"reflect"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -66,14 +67,22 @@ func (f *File) decodeStruct(n *yaml.Node, v reflect.Value, path string) {
 		}
 		target = func(i int) reflect.Value { return writable(v, fields[i].Index) }
 	}
+	afterSecret := false
 	for _, p := range f.pairs(n, path) {
-		i := slices.Index(keys, p.key.Value)
-		if i < 0 {
+		// The last cases are a value that YAML took for a key, and it may be a secret.
+		switch i, cut := slices.Index(keys, p.key.Value), strings.IndexAny(p.key.Value, ":="); {
+		case i >= 0:
+			f.lines[join(path, keys[i])] = p.key.Line
+			f.decode(p.value, target(i), join(path, keys[i]))
+			afterSecret = target(i).Type() == secretType
+		case afterSecret && n.Style&yaml.FlowStyle != 0 && isNull(p.value):
+			f.failf(p.key, path, "what follows a secret is not a %s: put a value that holds a comma in quotes", noun)
+		case cut >= 0:
+			f.failf(p.key, path, "unknown %s %.60q: write a colon and a space after a %[1]s, and quotes around a value that holds a comma",
+				noun, p.key.Value[:cut+1]+"…")
+		default:
 			f.failf(p.key, path, "%v", Unknown(noun, p.key.Value, keys))
-			continue
 		}
-		f.lines[join(path, keys[i])] = p.key.Line
-		f.decode(p.value, target(i), join(path, keys[i]))
 	}
 }
 

@@ -55,7 +55,7 @@ func target(v reflect.Value) reflect.Value {
 
 func (f field) defaultIn(v reflect.Value) string {
 	if value := f.in(v); !value.IsZero() && formOf(deref(f.Type)) != formStruct {
-		return fmt.Sprint(plain(value))
+		return fmt.Sprint(f.plain(value))
 	}
 	return f.Tag.Get("default")
 }

@@ -136,6 +136,8 @@ func (f *File) Report(path string, err error) {
 		return
 	}
 	for text := range strings.Lines(err.Error()) {
+		// A plugin names itself, for programs that have no file.
+		text = strings.TrimPrefix(text, path[strings.LastIndex(path, ".")+1:]+": ")
 		// Messages usually begin with the key that they are about.
 		key, _, _ := strings.Cut(text, " ")
 		line := cmp.Or(f.lines[join(path, strings.TrimSuffix(key, ":"))], f.lines[path])

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"regexp"
 
+	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
 )
 
@@ -28,7 +29,7 @@ func plain(v reflect.Value) any {
 		}
 		for _, f := range fieldsOf(v.Type()) {
 			if value := f.in(v); !value.IsZero() {
-				object[f.key] = plain(value)
+				object[f.key] = f.plain(value)
 			}
 		}
 		return object
@@ -49,6 +50,14 @@ func plain(v reflect.Value) any {
 		return nil
 	}
 	return plainScalar(v)
+}
+
+// plain also masks a field tagged mask:"url", which may lack the scheme that urlSecret looks for.
+func (f field) plain(v reflect.Value) any {
+	if f.Tag.Get("mask") == "url" {
+		return connect.Mask(v.String())
+	}
+	return plain(v)
 }
 
 func plainScalar(v reflect.Value) any {

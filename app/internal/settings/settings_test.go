@@ -2,6 +2,7 @@ package settings
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
 )
 
@@ -163,6 +165,8 @@ func TestRefusedFiles(t *testing.T) {
 		"label: a\n---\nlabel: b": "a.yaml:2: a config file holds one document",
 		"label: a\n\tcount: 1":    "a.yaml:2: found a tab",
 		"password: *hunter2":      "put it in quotes",
+		"{password:hunter2}":      `unknown key "password:…": write a colon and a space`,
+		"{password: a,hunter2}":   "a value that holds a comma in quotes",
 		"# nothing\n":             "a.yaml is empty",
 		"count: 1.5":              "not a whole number",
 		"- a":                     "expected keys and values, found a list",
@@ -202,6 +206,20 @@ func TestPlainMasksAndReadsBack(t *testing.T) {
 	require.NoError(t, read(string(data), &second))
 	first.Password, first.Label = "****", "nats://****@a,nats://b"
 	assert.Equal(t, first, second)
+}
+
+func TestURLsWithoutASchemeAreMasked(t *testing.T) {
+	config := &struct{ Own connect.Config }{connect.Config{URL: "a:1,sys:hunter2@b:2", SocksProxy: "bob:hunter2@c:3"}}
+	assert.Equal(t, map[string]any{"own": map[string]any{"url": "a:1,****@b:2", "socks_proxy": "****@c:3"}}, Plain(config))
+	assert.NotContains(t, fmt.Sprint(Describe(config)), "hunter2")
+}
+
+func TestAReportFindsItsLineAndNamesItsSectionOnce(t *testing.T) {
+	f, err := Parse("a.yaml", []byte("rule:\n  port: 1"))
+	require.NoError(t, err)
+	f.Decode(&sample{})
+	f.Report("rule", errors.New("rule: port is taken"))
+	require.EqualError(t, f.Err(), "a.yaml:2: rule: port is taken")
 }
 
 func TestNeedRestart(t *testing.T) {
