@@ -70,12 +70,14 @@ func TestWrongUse(t *testing.T) {
 		`unknown command "rotues"; did you mean "routes"?`:   {"rotues"},
 		`unknown command "explian"; did you mean "explain"?`: {"routes", "explian"},
 		`unknown plugin "gret"; did you mean "greet"?`:       {"plugins", "gret"},
+		`unknown command "bahs"; did you mean "bash"?`:       {"completion", "bahs"},
 		"usage: prog act PATTERN [JSON|-]":                   {"act"},
 		"unknown flag: --nope":                               {"run", "--nope"},
 		"--meta takes key=value":                             {"act", "topic:a", "--meta", "x"},
 	} {
 		assert.Contains(t, execute(t, greeting, args...).exits(2), want)
 	}
+	assert.True(t, json.Valid([]byte(execute(t, nil, "act", "--json").exits(2))), "under --json, standard error is JSON alone")
 }
 
 func TestFlagsBeatTheEnvironmentWhichBeatsTheFile(t *testing.T) {
@@ -90,6 +92,23 @@ func TestFlagsBeatTheEnvironmentWhichBeatsTheFile(t *testing.T) {
 	t.Setenv("NATS_URL", urls[1])
 	assert.Equal(t, "\"environment\"\n", execute(t, nil, "act", "topic:greet").exits(0))
 	assert.Equal(t, "\"flag\"\n", execute(t, nil, "act", "topic:greet", "--server", urls[2]).exits(0))
+}
+
+func TestCredentialsInTheEnvironmentReplaceOtherFormsInTheFile(t *testing.T) {
+	for _, c := range []struct{ env, file, want string }{
+		{"NATS_SEED", "creds: /a", `{"seed":"****"}`},
+		{"NATS_JWT", "seed: a", `{"jwt":"****","seed":"****"}`},
+		{"NATS_CREDS", "jwt: a, seed: a", `{"creds":"/b"}`},
+		{"NATS_CERT NATS_KEY", "tls: {key_store: /a, key_store_password: a}", `{"tls":{"cert":"/b","key":"/b"}}`},
+	} {
+		t.Run(c.env, func(t *testing.T) {
+			for name := range strings.FieldsSeq(c.env) {
+				t.Setenv(name, "/b")
+			}
+			path := configFile(t, "nats: {"+c.file+"}")
+			assert.Contains(t, execute(t, nil, "validate", "--print", "--json", "-c", path).exits(0), `"nats":`+c.want)
+		})
+	}
 }
 
 func TestListenTakesNoEventFromTheService(t *testing.T) {

@@ -25,8 +25,14 @@ func (f flags) override(c *Config) (natsContext string) {
 		*n = connect.Config{} // it describes another server, and its credentials are for that one
 	}
 	// A key in the environment replaces the file's, whatever their forms.
-	if cmp.Or(os.Getenv("NATS_CREDS"), os.Getenv("NATS_NKEY"), os.Getenv("NATS_JWT")) != "" {
+	if cmp.Or(os.Getenv("NATS_CREDS"), os.Getenv("NATS_NKEY")) != "" {
 		n.Creds, n.NKey, n.JWT, n.Seed = "", "", "", ""
+	}
+	if cmp.Or(os.Getenv("NATS_JWT"), os.Getenv("NATS_SEED")) != "" {
+		n.Creds, n.NKey = "", "" // the file may have the other of the two
+	}
+	if os.Getenv("NATS_CERT") != "" {
+		n.TLS.KeyStore, n.TLS.KeyStorePassword = "", ""
 	}
 	fromEnv(&n.URL, "NATS_URL")
 	fromEnv(&n.User, "NATS_USER")

@@ -77,7 +77,9 @@ func (c *cli) execute(ctx context.Context, name string, args []string) int {
 	}
 	c.complain(name, err)
 	if _, ok := errors.AsType[usageError](err); ok {
-		fmt.Fprintf(c.stderr, "See %s --help.\n", cmd.CommandPath())
+		if !c.flags.json {
+			fmt.Fprintf(c.stderr, "See %s --help.\n", cmd.CommandPath())
+		}
 		return 2
 	}
 	return 1
@@ -124,7 +126,13 @@ func (c *cli) root(name string) (*cobra.Command, error) {
 			errs = append(errs, c.mount(root, plugin.ID, command))
 		}
 	}
-	return root, errors.Join(errs...)
+	// Cobra's own would print its help for an unknown shell, and succeed.
+	root.InitDefaultCompletionCmd()
+	completion, _, err := root.Find([]string{"completion"})
+	if err == nil && !completion.Runnable() {
+		completion.Args, completion.RunE = root.Args, root.RunE
+	}
+	return root, errors.Join(append(errs, err)...)
 }
 
 // loadRehearsed reads a configuration that the plugins accept too.
