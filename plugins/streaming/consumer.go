@@ -34,7 +34,7 @@ func (s *Sub) attach(ctx context.Context) error {
 		}
 	}
 	streamInfo := t.CachedInfo()
-	info, err := s.consumer(ctx, t, s.consumerConfig(streamInfo))
+	info, err := s.consumer(ctx, t.config.Name, s.consumerConfig(streamInfo))
 	if err != nil {
 		return err
 	}
@@ -58,13 +58,13 @@ func (s *Sub) attach(ctx context.Context) error {
 
 // consumer returns the consumer that want names. One that exists keeps its
 // start, which cannot change, and adopts the rest.
-func (s *Sub) consumer(ctx context.Context, t *stream, want jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
-	js, name := s.streams.js, t.config.Name
-	c, err := js.Consumer(ctx, name, want.Name)
+func (s *Sub) consumer(ctx context.Context, stream string, want jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
+	js := s.streams.js
+	c, err := js.Consumer(ctx, stream, want.Name)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
-		if c, err = js.CreateConsumer(ctx, name, want); err != nil {
+		if c, err = js.CreateConsumer(ctx, stream, want); err != nil {
 			// Another member may have been first, and the server has several ways to say so.
-			if made, lookupErr := js.Consumer(ctx, name, want.Name); lookupErr == nil {
+			if made, lookupErr := js.Consumer(ctx, stream, want.Name); lookupErr == nil {
 				c, err = made, nil
 			}
 		}
@@ -74,7 +74,7 @@ func (s *Sub) consumer(ctx context.Context, t *stream, want jetstream.ConsumerCo
 	}
 	if have := c.CachedInfo().Config; have.AckWait != want.AckWait || have.MaxAckPending != want.MaxAckPending {
 		have.AckWait, have.MaxAckPending = want.AckWait, want.MaxAckPending
-		if c, err = js.UpdateConsumer(ctx, name, have); err != nil {
+		if c, err = js.UpdateConsumer(ctx, stream, have); err != nil {
 			return nil, err
 		}
 	}
@@ -118,11 +118,11 @@ func (s *Sub) consumerConfig(in *jetstream.StreamInfo) jetstream.ConsumerConfig 
 // subscriptions never need this second consumer.
 func (s *Sub) attachReplays(ctx context.Context) error {
 	subject := replayPrefix + s.id.consumer
-	t, err := s.streams.streamFor(ctx, subject)
-	if err != nil {
-		return err
+	t, err := s.streams.js.Stream(ctx, deadStream) // only the first dead letter makes it
+	if err == nil {
+		_, err = t.GetLastMsgForSubject(ctx, subject)
 	}
-	if _, err = t.GetLastMsgForSubject(ctx, subject); isMissing(err) {
+	if isMissing(err) {
 		s.disconnectIdleReplays()
 		return nil
 	} else if err != nil {
@@ -130,7 +130,7 @@ func (s *Sub) attachReplays(ctx context.Context) error {
 	}
 	cfg := s.baseConfig(subject)
 	cfg.InactiveThreshold = idleLife + s.opts.HandlerTimeout // a replay is deleted once it is settled
-	info, err := s.consumer(ctx, t, cfg)
+	info, err := s.consumer(ctx, deadStream, cfg)
 	if err != nil {
 		return err
 	}
