@@ -24,7 +24,7 @@ import (
 func main() {
 	child.Main(roles)
 	rounds := flag.Int("rounds", 5, "times that each contender runs")
-	each := flag.Duration("time", 500*time.Millisecond, "length of one run")
+	each := flag.Duration("time", 400*time.Millisecond, "length of one run")
 	profile := flag.String("profile", "", "file for the gateway's CPU profile")
 	only := flag.String("only", "", "run only the rows whose title holds this")
 	flag.Parse()
@@ -40,7 +40,7 @@ func run(rounds int, each time.Duration, profile, only string) error {
 	}
 	defer server.Stop()
 	address := map[string]string{}
-	for _, role := range []string{"micro", "service", "handler", "gateway"} {
+	for _, role := range []string{"micro", "service", "handler", "alone", "gateway"} {
 		p, err := child.Start(role, server.Ready, profile)
 		if err != nil {
 			return err
@@ -68,7 +68,8 @@ func run(rounds int, each time.Duration, profile, only string) error {
 		}
 		results, err := measure.Compare(rounds,
 			measure.Contender{Name: "net/http and micro", Run: load("handler")},
-			measure.Contender{Name: "gateway", Run: load("gateway")})
+			measure.Contender{Name: "gateway", Run: load("gateway")},
+			measure.Contender{Name: "net/http, no call (ceiling)", Run: load("alone")})
 		if err != nil {
 			return err
 		}
