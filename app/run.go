@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/fx"
@@ -31,6 +32,8 @@ type service struct {
 	pool    *sockets.Pool
 	conn    *connect.Connection
 	current *generation
+	// retiring is the previous configuration's drain, which a signal does not wait for.
+	retiring sync.WaitGroup
 }
 
 func (s *service) run(ctx context.Context, watch bool) (err error) {
@@ -58,6 +61,7 @@ func (s *service) run(ctx context.Context, watch bool) (err error) {
 		s.setDefaultLogger(s.log)
 	}
 	defer func() {
+		s.retiring.Wait()
 		if s.conn != nil {
 			closing, cancel := context.WithTimeout(s.forced, p.stopTimeout())
 			defer cancel()
@@ -116,11 +120,19 @@ func (s *service) reload(ctx context.Context) error {
 	}
 	s.current = next
 	s.level.Set(p.Log.level())
-	old.sockets.Retire(s.forced)
-	if err := s.stop(old); err != nil {
-		next.host.Logger().Warn("the previous configuration did not stop cleanly", "error", err)
+	retired := make(chan struct{})
+	s.retiring.Go(func() {
+		defer close(retired)
+		old.sockets.Retire(s.forced)
+		if err := s.stop(old); err != nil {
+			next.host.Logger().Warn("the previous configuration did not stop cleanly", "error", err)
+		}
+	})
+	select {
+	case <-retired:
+		next.announce("reloaded")
+	case <-ctx.Done(): // both drain side by side, within one stop_timeout
 	}
-	next.announce("reloaded")
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -160,6 +161,38 @@ func TestASignalDrainsAndASecondAbandons(t *testing.T) {
 		}
 		assert.Equal(t, []string{"+a", "-a"}, j.list())
 	}
+}
+
+func TestASignalDoesNotWaitForAReloadsDrain(t *testing.T) {
+	running, finish := make(chan struct{}), make(chan struct{})
+	release := sync.OnceFunc(func() { close(finish) })
+	defer release()
+	r := newRig(t, []Option{Settings(Config{StopTimeout: time.Hour}), Routes(func(host *core.Host) error {
+		_, err := host.Add("topic:slow", func(context.Context, *core.Request) (any, error) {
+			close(running)
+			<-finish
+			return nil, nil
+		})
+		return err
+	})})
+	result := make(chan error, 1)
+	go func() { result <- r.caller.Act(t.Context(), "topic:slow", nil, nil, core.Timeout(time.Hour)) }()
+	<-running
+	writeFile(t, r.path, r.config("word: two"))
+	r.hangups <- syscall.SIGHUP
+	// Once only the new host answers, the old one drains.
+	inARow := 0
+	require.Eventually(t, func() bool {
+		if inARow++; r.word() != "two" {
+			inARow = 0
+		}
+		return inARow == 50
+	}, patience, time.Millisecond)
+	r.interrupt()
+	r.logs("msg=draining", 1)
+	release()
+	r.exits(0)
+	require.NoError(t, <-result)
 }
 
 func TestAStartThatTakesTooLongIsUndone(t *testing.T) {
