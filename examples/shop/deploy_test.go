@@ -65,7 +65,7 @@ func startMonolith(t *testing.T, binary string) *shop {
 	port, ops := s.port(), s.port()
 	s.servers, s.germanTaxOps = "nats://127.0.0.1:"+port, "http://127.0.0.1:"+ops
 	s.run(t, "shop", "monolith.yaml", "PORT="+port, "OPS_PORT="+ops)
-	eventually(t, func(c *assert.CollectT) { get(c, s.germanTaxOps+"/readyz") })
+	eventually(t, func(c *assert.CollectT) { get(c, s.gateway+"/openapi.json") }) // the gateway opens last
 	return s
 }
 
@@ -91,6 +91,7 @@ func startCluster(t *testing.T, binary string) *shop {
 	}
 	s.servers = strings.Join(urls, ",")
 	s.germanTaxOps = s.startServices(t, "gateway", "orders", "berlin", "lyon", "payments", "tax", "tax-de", "mailer")["tax-de"]
+	eventually(t, func(c *assert.CollectT) { get(c, s.gateway+"/openapi.json") })
 	return s
 }
 
