@@ -13,7 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/patchbay-go/patchbay/connect"
+	"github.com/nats-io/nats.go"
+
 	"github.com/patchbay-go/patchbay/core"
 )
 
@@ -42,9 +43,9 @@ func connected(declare func(*flag.FlagSet) job) setup {
 				return fmt.Errorf("the command needs the settings of %s", id)
 			}
 			c := NewClient(nil, cmp.Or(max(*timeout, 0), cfg.Timeout))
-			own := cfg.NATS
+			var beside *nats.Conn
 			// --server and --context beat the file, as everywhere.
-			if !cfg.hasOwnConnection() || con.Remote() || own.URL == "" {
+			if !cfg.hasOwnConnection() || con.Remote() || cfg.NATS.URL == "" {
 				host, err := con.Client(ctx)
 				if err != nil {
 					return err
@@ -52,9 +53,9 @@ func connected(declare func(*flag.FlagSet) job) setup {
 				if c.conn.Store(host.Conn()); !cfg.hasOwnConnection() || con.Remote() {
 					return run(ctx, con, c)
 				}
-				own = beside(own, host.Conn())
+				beside = host.Conn()
 			}
-			nc, err := connect.Dial(ctx, own, slog.New(slog.NewTextHandler(con.Err(), &slog.HandlerOptions{Level: slog.LevelWarn})))
+			nc, err := dialBeside(ctx, cfg.NATS, beside, slog.New(slog.NewTextHandler(con.Err(), &slog.HandlerOptions{Level: slog.LevelWarn})))
 			if err != nil {
 				return err
 			}

@@ -21,6 +21,8 @@ import (
 
 const id = "sysclient"
 
+var errNoServerGiven = errors.New("there is no server to monitor: connect the host, or set the plugin's nats.url")
+
 // Plugin enables the package in a program built on package app.
 var Plugin = core.Plugin[Config, *Client]{
 	ID: id, Summary: "Monitors NATS servers: queries, and health changes as events.",
@@ -112,22 +114,30 @@ func (p *plugin) connect(ctx context.Context) (err error) {
 	nc := p.host.Conn()
 	switch system, embedded := core.Decoration[connect.System](p.host); {
 	case p.cfg.hasOwnConnection():
-		nc, err = connect.Dial(ctx, beside(p.cfg.NATS, nc), p.log, nats.Name(p.host.Name()+" "+id))
+		nc, err = dialBeside(ctx, p.cfg.NATS, nc, p.log, nats.Name(p.host.Name()+" "+id))
 	case embedded:
 		nc, err = system(ctx)
 	case nc == nil:
-		err = errors.New("there is no server to monitor: connect the host, or set the plugin's nats.url")
+		err = errNoServerGiven
 	}
 	p.conn.Store(nc)
 	return err
 }
 
-// beside completes settings that have no URL with the servers of another connection, but not its credentials.
-func beside(own connect.Config, other *nats.Conn) connect.Config {
-	if own.URL == "" && other != nil {
+// dialBeside takes settings that have no URL to the servers of another connection, without its credentials.
+func dialBeside(ctx context.Context, own connect.Config, other *nats.Conn, log *slog.Logger, options ...nats.Option) (*nats.Conn, error) {
+	switch {
+	case own.URL != "":
+	case other == nil:
+		return nil, errNoServerGiven
+	case other.Opts.InProcessServer != nil:
+		// Such a connection's URL is the default one, where a stranger may listen.
+		own.TLS, own.SocksProxy = connect.TLS{}, ""
+		options = append(options, nats.InProcessServer(other.Opts.InProcessServer))
+	default:
 		own.URL = strings.Join(other.Servers(), ",")
 	}
-	return own
+	return connect.Dial(ctx, own, log, options...)
 }
 
 func (p *plugin) disconnect(context.Context) error {

@@ -120,3 +120,20 @@ func TestChoiceOfConnection(t *testing.T) {
 	_, err = sys.Varz(t.Context(), sysclient.Filter{})
 	require.ErrorIs(t, err, core.ErrUnavailable)
 }
+
+func TestCredentialsWithoutAURLGoOnlyToTheHostsServer(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, "server_name: inside")
+	nc, err := nats.Connect("", as("app"), nats.InProcessServer(s))
+	require.NoError(t, err)
+	t.Cleanup(nc.Close)
+	sys, _ := sysclient.From(patchbaytest.Start(t, core.Config{Conn: nc}, with(sysclient.Config{NATS: systemUser, Timeout: wait})))
+	replies, err := sys.Idz(t.Context(), sysclient.Filter{})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"inside"}, names(replies))
+
+	alone, err := core.New(core.Config{Logger: patchbaytest.Logger(t)})
+	require.NoError(t, err)
+	require.NoError(t, with(sysclient.Config{NATS: systemUser})(alone))
+	require.ErrorContains(t, alone.Start(t.Context()), "no server to monitor")
+}
