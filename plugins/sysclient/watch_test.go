@@ -106,22 +106,27 @@ func TestWatchReplicas(t *testing.T) {
 	t.Parallel()
 	cluster := patchbaytest.NewCluster(t, patchbaytest.Config(accounts))
 	leader := slices.IndexFunc(cluster, func(s *patchbaytest.Server) bool { return s.JetStreamIsLeader() })
-	victim := cluster[(leader+1)%3]
 	js, err := jetstream.New(cluster[leader].Connect(t, as("app")))
 	require.NoError(t, err)
 
 	// Groups of two lose their quorum with the victim; the stream of three does not.
 	wide, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "WIDE", Replicas: 3})
 	require.NoError(t, err)
+	// A stream's servers are chosen by their load, and may be the same each time, so the victim follows the choice.
+	var victim *patchbaytest.Server
+	eventually(t, func() bool {
+		_ = js.DeleteStream(t.Context(), "PAIR")
+		s, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "PAIR", Replicas: 2})
+		if err != nil {
+			return false
+		}
+		victim = cluster[slices.IndexFunc(cluster, func(m *patchbaytest.Server) bool { return m.Name() == s.CachedInfo().Cluster.Leader })]
+		return victim != cluster[leader]
+	})
 	eventually(t, func() bool {
 		_ = wide.DeleteConsumer(t.Context(), "PAIR")
 		c, err := wide.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "PAIR", Replicas: 2})
 		return err == nil && c.CachedInfo().Cluster.Leader == victim.Name()
-	})
-	eventually(t, func() bool {
-		_ = js.DeleteStream(t.Context(), "PAIR")
-		s, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "PAIR", Replicas: 2})
-		return err == nil && s.CachedInfo().Cluster.Leader == victim.Name()
 	})
 	j := watching(t, cluster[leader])
 	victim.Stop()
