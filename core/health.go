@@ -28,9 +28,10 @@ func (h *Host) AddCheck(name string, check func(context.Context) error) {
 func (h *Host) Health(ctx context.Context) []Check {
 	results := []Check{{Name: "host"}}
 	switch state := h.state.Load(); {
-	case h.closing.Load() && state != stopped:
-		results[0].Err = errors.New("the host is draining")
-	case state != running:
+	case h.ready.Load():
+	case state == running || state == draining:
+		results[0].Err = errors.New("the host is opening or draining")
+	default:
 		results[0].Err = h.notRunning()
 	}
 	if h.link != nil {

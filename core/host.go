@@ -51,7 +51,7 @@ type Host struct {
 	background sync.WaitGroup
 
 	state      atomic.Int32
-	closing    atomic.Bool
+	ready      atomic.Bool // from the last Open hook until Stop
 	abandoned  atomic.Bool
 	hasPrivate atomic.Bool
 	maxPayload atomic.Int64

@@ -43,6 +43,7 @@ func TestHooksRunInOrderAndAFailedStartIsUndone(t *testing.T) {
 	var steps []string
 	step := func(label string) func(context.Context) error {
 		return func(context.Context) error {
+			assert.Error(t, h.Health(t.Context())[0].Err, "ready during %s", label)
 			if steps = append(steps, label); label == "open b" {
 				return errors.New("port taken")
 			}

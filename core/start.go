@@ -66,6 +66,7 @@ func (h *Host) start(ctx context.Context) error {
 		}
 		h.openHooks = append(h.openHooks, hook)
 	}
+	h.ready.Store(true)
 	return nil
 }
 

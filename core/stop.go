@@ -26,7 +26,7 @@ func (h *Host) Stop(ctx context.Context) error {
 
 func (h *Host) stop(ctx context.Context) error {
 	var errs []error
-	h.closing.Store(true)
+	h.ready.Store(false)
 	for _, hook := range slices.Backward(h.openHooks) {
 		errs = append(errs, hook.run(ctx, hook.Close))
 	}

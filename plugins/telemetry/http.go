@@ -98,6 +98,7 @@ func (t *Telemetry) serverHook() core.Hook {
 			return fmt.Errorf("%w; set listen to another address, or to %s", err, Off)
 		}
 		t.address.Store(new(listener.Addr()))
+		log.Info("telemetry listening", "address", listener.Addr().String())
 		running.Go(func() {
 			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 				log.Error("telemetry is no longer served", "error", err)
