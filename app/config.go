@@ -22,10 +22,11 @@ type Config struct {
 
 	NATS connect.Config `json:"nats" reload:"restart" doc:"The connection."`
 
-	Timeout   time.Duration `json:"timeout" default:"10s" doc:"Deadline of a call whose context has none."`
-	Limits    core.Limits   `json:"limits" doc:"Bounds for each route that has none of its own."`
-	Heartbeat time.Duration `json:"heartbeat" default:"3s" doc:"Time between signs of life to a topic's other hosts, which give up after three."`
-	TopicOnly bool          `json:"topic_only" doc:"Send every call as a message of its own on its topic subject."`
+	Timeout     time.Duration `json:"timeout" default:"10s" doc:"Deadline of a call whose context has none."`
+	Limits      core.Limits   `json:"limits" doc:"Bounds for each route that has none of its own."`
+	Heartbeat   time.Duration `json:"heartbeat" default:"3s" doc:"Time between signs of life to a topic's other hosts, which give up after three."`
+	TopicOnly   bool          `json:"topic_only" doc:"Send every call as a message of its own on its topic subject."`
+	HideSchemas bool          `json:"hide_schemas" doc:"Keep the schemas of the routes' Go types out of discovery."`
 
 	StartTimeout time.Duration `json:"start_timeout" default:"30s" doc:"Time for run to start or reload. In Module, only to connect."`
 	StopTimeout  time.Duration `json:"stop_timeout" default:"25s" doc:"Time for run to drain, after which calls are abandoned."`

@@ -18,6 +18,7 @@ import (
 	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/schema"
 )
 
 // Module puts a host into an fx application. The host serves after the
@@ -174,6 +175,9 @@ func (p *program) build(w wiring, ordered *lifecycle.Ordered, logger *slog.Logge
 		err = core.Decorate(host, js)
 	}
 	a := p.assemble(host)
+	if !p.HideSchemas {
+		err = errors.Join(err, schema.Publish(host))
+	}
 	if err = errors.Join(err, p.source.Err()); err != nil {
 		return nil, err
 	}

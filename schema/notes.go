@@ -47,7 +47,7 @@ type publishing struct{}
 
 // Publish adds the schemas of the host's typed routes to their notes, where
 // other processes find them through discovery. It must come before Start.
-// Calling it again does nothing, so each plugin that needs it can.
+// Package app calls it. Calling it again does nothing.
 func Publish(h *core.Host) error {
 	if _, done := core.Decoration[publishing](h); done {
 		return nil

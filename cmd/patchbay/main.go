@@ -22,8 +22,9 @@ func main() { app.Main(stock()...) }
 func stock() []app.Option {
 	return []app.Option{
 		app.Plugins(natscontext.Plugin, embedded.Plugin),
-		// Middleware, the outermost first: telemetry sees every refusal, and only a known caller learns what is wrong with its input.
-		app.Available(telemetry.Plugin, resilience.Plugin, auth.Plugin, validate.Plugin),
+		// Middleware, the outermost first: telemetry sees every refusal, and only a known caller
+		// uses up a rate limit or learns what is wrong with its input.
+		app.Available(telemetry.Plugin, auth.Plugin, resilience.Plugin, validate.Plugin),
 		// The gateway is last, so it opens last and closes first.
 		app.Available(requestmany.Plugin, streaming.Plugin, sysclient.Plugin, hemera.Plugin, asyncapi.Plugin, gateway.Plugin),
 	}

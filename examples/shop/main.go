@@ -16,7 +16,6 @@ import (
 	"github.com/patchbay-go/patchbay/plugins/streaming"
 	"github.com/patchbay-go/patchbay/plugins/telemetry"
 	"github.com/patchbay-go/patchbay/plugins/validate"
-	"github.com/patchbay-go/patchbay/schema"
 )
 
 // public is all that HTTP clients can reach.
@@ -32,7 +31,5 @@ func main() {
 		app.Available(embedded.Plugin, telemetry.Plugin, validate.Plugin, requestmany.Plugin, streaming.Plugin),
 		app.Available(services.Orders, services.Inventory, services.Payments, services.Tax, services.GermanTax, services.Mailer),
 		app.Available(gateway.Plugin.With(gateway.Config{Routes: public})),
-		// A gateway in another process learns the actions' types from discovery.
-		app.Routes(schema.Publish),
 	)
 }

@@ -10,13 +10,11 @@ import (
 	"fmt"
 
 	"github.com/patchbay-go/patchbay/core"
-	"github.com/patchbay-go/patchbay/schema"
 )
 
 // Config holds the plugin's settings.
 type Config struct {
-	File        core.Path `json:"file" doc:"AsyncAPI 2 or 3 file, in YAML or JSON, whose NATS bindings give routes their queue groups."`
-	HideSchemas bool      `json:"hide_schemas" doc:"Keep the schemas of this host's Go types out of discovery."`
+	File core.Path `json:"file" doc:"AsyncAPI 2 or 3 file, in YAML or JSON, whose NATS bindings give routes their queue groups."`
 }
 
 // Plugin is AsyncAPI for package app. Its command works whether or not it is enabled.
@@ -47,11 +45,7 @@ func New(h *core.Host, cfg Config) (*API, error) {
 	if err := core.Decorate(h, api); err != nil {
 		return nil, err
 	}
-	err := errors.Join(h.OnRoute(api.bind), h.Hook(core.Hook{Name: "asyncapi", Open: api.warn}))
-	if err == nil && !cfg.HideSchemas {
-		err = schema.Publish(h)
-	}
-	if err != nil {
+	if err := errors.Join(h.OnRoute(api.bind), h.Hook(core.Hook{Name: "asyncapi", Open: api.warn})); err != nil {
 		return nil, err
 	}
 	return api, nil

@@ -27,6 +27,7 @@ import (
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
 	"github.com/patchbay-go/patchbay/plugins/validate"
+	"github.com/patchbay-go/patchbay/schema"
 )
 
 func TestMain(m *testing.M) {
@@ -50,7 +51,7 @@ func errOf(_ *core.Route, err error) error                { return err }
 func plugin(cfg asyncapi.Config) patchbaytest.Setup {
 	return func(h *core.Host) error {
 		_, err := asyncapi.New(h, cfg)
-		return err
+		return errors.Join(err, schema.Publish(h))
 	}
 }
 
