@@ -14,7 +14,7 @@ const Topic = "sys"
 type query struct {
 	name  string
 	types core.RouteOption
-	run   func(ctx context.Context, c *Client, req *core.Request) (any, error)
+	run   func(ctx context.Context, c *Client, decode func(options any) error) (any, error)
 }
 
 var queries = []query{
@@ -46,9 +46,9 @@ var queries = []query{
 }
 
 func newQuery[In, Out any](name string, method func(*Client, context.Context, In) (Out, error)) query {
-	run := func(ctx context.Context, c *Client, req *core.Request) (any, error) {
+	run := func(ctx context.Context, c *Client, decode func(options any) error) (any, error) {
 		var in In
-		if err := req.Decode(&in); err != nil {
+		if err := decode(&in); err != nil {
 			return nil, err
 		}
 		out, err := method(c, ctx, in)
@@ -63,7 +63,7 @@ func newQuery[In, Out any](name string, method func(*Client, context.Context, In
 // handler puts the replies of a query that partly failed into the error's details.
 func (q query) handler(c *Client) core.Handler {
 	return func(ctx context.Context, req *core.Request) (any, error) {
-		out, err := q.run(ctx, c, req)
+		out, err := q.run(ctx, c, req.Decode)
 		if err != nil && out != nil {
 			return nil, core.AsError(err).WithDetails(out)
 		}

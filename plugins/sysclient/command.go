@@ -139,7 +139,15 @@ func get(*flag.FlagSet) job {
 			}
 			return fmt.Errorf("there is no query %q; there are %s", args[0], strings.Join(names, ", "))
 		}
-		out, err := queries[i].run(ctx, c, &core.Request{Body: []byte(args[1])})
+		out, err := queries[i].run(ctx, c, func(options any) error {
+			// A mistyped filter would else answer for every server.
+			decoder := json.NewDecoder(strings.NewReader(args[1]))
+			decoder.DisallowUnknownFields()
+			if err := cmp.Or((&core.Request{Body: []byte(args[1])}).Decode(options), decoder.Decode(options)); err != nil {
+				return fmt.Errorf("the options of %s: %w", queries[i].name, err)
+			}
+			return nil
+		})
 		if out == nil {
 			return err
 		}

@@ -112,6 +112,7 @@ func TestCommands(t *testing.T) {
 	}
 	require.ErrorIs(t, fresh().run(t.Context(), "servers --tag none"), sysclient.ErrNoServer)
 	require.ErrorContains(t, fresh().run(t.Context(), "get vars"), "varz")
+	require.ErrorContains(t, fresh().run(t.Context(), `get varz {"servr":"x"}`), `unknown field "servr"`)
 
 	con := fresh()
 	con.remote = true // so the connection is the ordinary one
