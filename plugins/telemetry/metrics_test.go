@@ -167,7 +167,8 @@ func TestProbes(t *testing.T) {
 
 func TestBadSettingsAreRefused(t *testing.T) {
 	for text, cfg := range map[string]telemetry.Config{
-		"listen": {Listen: "9464"}, "topics": {Topics: []string{"a..b"}}, "max_patterns": {MaxPatterns: -1},
+		"listen": {Listen: "9464"}, "invalid port": {Listen: "127.0.0.1:99999"},
+		"topics": {Topics: []string{"a..b"}}, "max_patterns": {MaxPatterns: -1},
 	} {
 		h, err := core.New(core.Config{})
 		require.NoError(t, err)

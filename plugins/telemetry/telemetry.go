@@ -99,7 +99,11 @@ func (t *Telemetry) prepare() (err error) {
 	if cfg.MaxPatterns < 0 {
 		return errors.New("max_patterns cannot be negative")
 	}
-	if _, _, err := net.SplitHostPort(cfg.Listen); err != nil && cfg.Listen != Off {
+	_, port, err := net.SplitHostPort(cfg.Listen)
+	if err == nil {
+		_, err = net.DefaultResolver.LookupPort(context.Background(), "tcp", port)
+	}
+	if err != nil && cfg.Listen != Off {
 		return fmt.Errorf("listen must be host:port or %s: %w", Off, err)
 	}
 	if err := t.acts.setTopics(cfg.Topics); err != nil {
