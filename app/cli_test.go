@@ -65,6 +65,17 @@ func TestAct(t *testing.T) {
 	}
 }
 
+func TestAnActThatSucceededIsNotFailedByItsCleanUp(t *testing.T) {
+	serverFor(t).Host(t, "echo", echoes("topic:echo"))
+	stuck := plugin[int]("stuck", func(host *core.Host) error {
+		return host.Hook(core.Hook{Name: "stuck", Stop: func(context.Context) error { return context.DeadlineExceeded }})
+	})
+	stuck.InClients = true
+	p := execute(t, []Option{Plugins(stuck)}, "act", "topic:echo")
+	assert.Contains(t, p.exits(0), `"got"`)
+	assert.Contains(t, p.err.String(), "did not disconnect cleanly")
+}
+
 func TestWrongUse(t *testing.T) {
 	for want, args := range map[string][]string{
 		`unknown command "rotues"; did you mean "routes"?`:   {"rotues"},

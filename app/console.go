@@ -45,8 +45,9 @@ func (c *cli) handle(plugin string, act action) func(*cobra.Command, []string) e
 		ctx, cancel := context.WithTimeout(c.forced, leaveTime)
 		defer cancel()
 		for _, undo := range slices.Backward(con.cleanup) {
-			if undoErr := undo(ctx); err == nil {
-				err = undoErr
+			// The work is done, and a script that saw a failure would repeat it.
+			if undoErr := undo(ctx); undoErr != nil && err == nil {
+				c.quietLogger(p).Warn("the command did not disconnect cleanly", "error", undoErr)
 			}
 		}
 		return err
