@@ -78,7 +78,9 @@ func TestStopReportsWhatItAbandons(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
 	require.ErrorContains(t, h.Stop(ctx), "abandoned 2 calls")
-	assert.False(t, core.NotRun(receive(t, running)))
+	cut := receive(t, running)
+	require.ErrorIs(t, cut, core.ErrUnavailable)
+	assert.False(t, core.NotRun(cut))
 	assert.True(t, core.NotRun(receive(t, waiting)))
 }
 

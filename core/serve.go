@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -72,6 +73,9 @@ func (r *Route) serve(c *call, start time.Duration) (end time.Duration) {
 	}()
 	body, err := r.invoke(c)
 	if err != nil {
+		if r.host.abandoned.Load() && errors.Is(err, context.Canceled) {
+			err = ErrUnavailable.Withf("service %q stopped before the call had finished", r.host.cfg.Name)
+		}
 		failure = r.Failure(err)
 		failure.NotRun = !c.entered.Load()
 	}
