@@ -2,6 +2,8 @@ package patchbaytest
 
 import (
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -62,7 +64,7 @@ func (s *Server) Stop() {
 func (s *Server) Restart() {
 	s.t.Helper()
 	s.Stop()
-	opts := &server.Options{Host: "127.0.0.1", Port: -1, NoSigs: true, NoLog: true, JetStream: true, StoreDir: s.store}
+	opts := &server.Options{Host: "127.0.0.1", Port: freePort(s.t), NoSigs: true, NoLog: true, JetStream: true, StoreDir: s.store}
 	for _, option := range s.options {
 		option(s.t, opts)
 	}
@@ -102,12 +104,15 @@ func (s *Server) Host(t testing.TB, name string, setup ...Setup) *core.Host {
 	return Start(t, core.Config{Name: name, Conn: s.Connect(t)}, setup...)
 }
 
-// freePort finds a port for a server whose address others need before it starts.
+// freePort finds a port below the range that outgoing connections draw from, so
+// that none of them takes it before the server starts or while it restarts.
 func freePort(t testing.TB) int {
 	t.Helper()
-	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	must(t, "finding a free port", err)
-	defer func() { _ = l.Close() }()
-	addr, _ := l.Addr().(*net.TCPAddr)
-	return addr.Port
+	var port int
+	waitFor(t, "a free port", func() bool {
+		port = 10000 + rand.IntN(22000)
+		l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+		return err == nil && l.Close() == nil
+	})
+	return port
 }
