@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
+	"github.com/patchbay-go/patchbay/bench/internal/orders"
 	"github.com/patchbay-go/patchbay/core"
 )
 
@@ -31,7 +32,7 @@ func idleMemory(args []string) (string, error) {
 	before := held()
 	host, err := startHost("idle", nc, func(host *core.Host) (err error) {
 		for i := 0; i < idleRoutes && err == nil; i++ {
-			_, err = core.Define[order, total](fmt.Sprintf("topic:idle.%d,cmd:add", i)).Add(host, handleOrder)
+			_, err = core.Define[orders.Order, orders.Total](fmt.Sprintf("topic:idle.%d,cmd:add", i)).Add(host, handleOrder)
 		}
 		return err
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
 	"github.com/patchbay-go/patchbay/bench/internal/measure"
+	"github.com/patchbay-go/patchbay/bench/internal/orders"
 )
 
 var haveNode = sync.OnceValue(func() bool {
@@ -21,7 +22,7 @@ var haveNode = sync.OnceValue(func() bool {
 })
 
 // nodePeers run their service and their callers in Node processes.
-func (w *world) nodePeers(callers int, in order) (contenders []measure.Contender) {
+func (w *world) nodePeers(callers int, in orders.Order) (contenders []measure.Contender) {
 	if !*peers || !haveNode() {
 		return nil
 	}
@@ -36,7 +37,7 @@ func (w *world) nodePeers(callers int, in order) (contenders []measure.Contender
 				}
 				w.node[peer] = true
 			}
-			p, err := child.Exec(node(strconv.Itoa(callers), strconv.FormatInt(duration.Milliseconds(), 10), string(mustJSON(in))))
+			p, err := child.Exec(node(strconv.Itoa(callers), strconv.FormatInt(duration.Milliseconds(), 10), string(orders.JSON(in))))
 			if err != nil {
 				return s, err
 			}

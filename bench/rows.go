@@ -11,6 +11,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
 	"github.com/patchbay-go/patchbay/bench/internal/measure"
+	"github.com/patchbay-go/patchbay/bench/internal/orders"
 	"github.com/patchbay-go/patchbay/core"
 )
 
@@ -26,7 +27,7 @@ type row struct {
 }
 
 func (w *world) rows() []row {
-	small, medium, large := orderOf(25), orderOf(1000), orderOf(69000)
+	small, medium, large := orders.Of(25), orders.Of(1000), orders.Of(69000)
 	slow := small
 	slow.Wait = true
 	return []row{
@@ -36,7 +37,7 @@ func (w *world) rows() []row {
 		w.calls("64 callers, 1 KB", 64, medium),
 		w.calls("16 callers, 69 KB", 16, large),
 		{"64 callers, handler waits 5 ms", slices.Concat([]measure.Contender{
-			loop("bare sleepers", 64, func() error { return slow.check(add(slow), nil) }),
+			loop("bare sleepers", 64, func() error { return slow.Check(orders.Add(slow), nil) }),
 			loop("Patchbay", 64, typed(w.caller, sum, slow)),
 			loop(baseline, 64, plain(w.nc, standardJSON, standardJSON.subject, slow)),
 		}, w.nodePeers(64, slow))},
@@ -68,8 +69,8 @@ func loop(name string, callers int, call func() error) measure.Contender {
 	}}
 }
 
-func typed(host *core.Host, action *core.Action[order, total], in order) func() error {
-	return func() error { return in.check(action.Act(context.Background(), host, in)) }
+func typed(host *core.Host, action *core.Action[orders.Order, orders.Total], in orders.Order) func() error {
+	return func() error { return in.Check(action.Act(context.Background(), host, in)) }
 }
 
 func request(nc *nats.Conn, lib library, subject string, in, out any) error {
@@ -84,15 +85,15 @@ func request(nc *nats.Conn, lib library, subject string, in, out any) error {
 	return lib.unmarshal(msg.Data, out)
 }
 
-func plain(nc *nats.Conn, lib library, subject string, in order) func() error {
+func plain(nc *nats.Conn, lib library, subject string, in orders.Order) func() error {
 	return func() error {
-		var out total
+		var out orders.Total
 		err := request(nc, lib, subject, in, &out)
-		return in.check(out, err)
+		return in.Check(out, err)
 	}
 }
 
-func (w *world) calls(title string, callers int, in order) row {
+func (w *world) calls(title string, callers int, in orders.Order) row {
 	r := row{title, []measure.Contender{
 		loop(baseline, callers, plain(w.nc, standardJSON, standardJSON.subject, in)),
 		loop("Patchbay", callers, typed(w.caller, sum, in)),
@@ -100,12 +101,12 @@ func (w *world) calls(title string, callers int, in order) row {
 	if !*peers {
 		return r
 	}
-	body := mustJSON(in)
+	body := orders.JSON(in)
 	r.contenders = append(r.contenders,
 		loop("Patchbay, untyped", callers, func() error {
-			var out total
+			var out orders.Total
 			err := w.caller.Act(context.Background(), "topic:math,cmd:untyped", in, &out)
-			return in.check(out, err)
+			return in.Check(out, err)
 		}),
 		loop("micro, our JSON library", callers, plain(w.nc, ourJSON, ourJSON.subject, in)),
 		loop("raw echo, no JSON", callers, func() error {
@@ -116,22 +117,22 @@ func (w *world) calls(title string, callers int, in order) row {
 	return r
 }
 
-func (w *world) plainClient(title string, in order) row {
+func (w *world) plainClient(title string, in orders.Order) row {
 	message := struct {
 		Cmd string `json:"cmd"`
-		order
+		orders.Order
 	}{"add", in}
 	to := func(subject string) func() error {
 		return func() error {
-			var out total
+			var out orders.Total
 			err := request(w.nc, standardJSON, subject, message, &out)
-			return in.check(out, err)
+			return in.Check(out, err)
 		}
 	}
 	return row{title, []measure.Contender{loop(baseline, 64, to(standardJSON.subject)), loop("Patchbay", 64, to("math"))}}
 }
 
-func (w *world) crowded(in order) row {
+func (w *world) crowded(in orders.Order) row {
 	// A caller of its own keeps the large table out of the other rows' heap.
 	caller := sync.OnceValues(func() (*core.Host, error) {
 		if _, err := w.keep(child.Start("crowded", w.url, *profile)); err != nil {
@@ -146,7 +147,7 @@ func (w *world) crowded(in order) row {
 			if err != nil {
 				return err
 			}
-			return in.check(crowded.Act(context.Background(), host, in))
+			return in.Check(crowded.Act(context.Background(), host, in))
 		}),
 	}}
 }
@@ -168,7 +169,7 @@ func (w *world) echoes(title string, callers int, in document) row {
 }
 
 // events counts what the listener has handled, with a few windows of events on their way.
-func (w *world) events(in order) row {
+func (w *world) events(in orders.Order) row {
 	const ahead = 4
 	contender := func(name string, publish func() error) measure.Contender {
 		return measure.Contender{Name: name, Run: func() (measure.Sample, error) {
@@ -192,7 +193,7 @@ func (w *world) events(in order) row {
 		}}
 	}
 	return row{"events, 25 B, to one listener", []measure.Contender{
-		contender("plain subscriber", func() error { return w.nc.Publish("events.plain", mustJSON(in)) }),
+		contender("plain subscriber", func() error { return w.nc.Publish("events.plain", orders.JSON(in)) }),
 		contender("Patchbay", func() error { return ordered.Publish(context.Background(), w.caller, in) }),
 	}}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
+	"github.com/patchbay-go/patchbay/bench/internal/orders"
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
 )
@@ -27,9 +28,9 @@ var (
 	standardJSON = library{"micro", json.Marshal, json.Unmarshal}
 	ourJSON      = library{"micro-codec", codec.Marshal, codec.Unmarshal}
 
-	sum     = core.Define[order, total]("topic:math,cmd:add")
-	crowded = core.Define[order, total]("topic:crowded,cmd:add")
-	ordered = core.DefineEvent[order]("topic:events.patchbay")
+	sum     = core.Define[orders.Order, orders.Total]("topic:math,cmd:add")
+	crowded = core.Define[orders.Order, orders.Total]("topic:crowded,cmd:add")
+	ordered = core.DefineEvent[orders.Order]("topic:events.patchbay")
 )
 
 const crowd = 10000
@@ -62,7 +63,7 @@ func serveMicro(nc *nats.Conn, lib library) error {
 		return err
 	}
 	return errors.Join(
-		s.AddEndpoint("add", microHandler(lib, add), micro.WithEndpointSubject(lib.subject)),
+		s.AddEndpoint("add", microHandler(lib, orders.Add), micro.WithEndpointSubject(lib.subject)),
 		s.AddEndpoint("echo", microHandler(lib, func(d document) document { return d }), micro.WithEndpointSubject(lib.subject+".echo")))
 }
 
@@ -93,7 +94,7 @@ const (
 	seenSubject = "events.seen"
 )
 
-func (t *tally) count(in order) error {
+func (t *tally) count(in orders.Order) error {
 	if n := t.seen.Add(int64(in.A)); n%eventWindow == 0 {
 		return t.nc.Publish(seenSubject, nil)
 	}
@@ -104,7 +105,7 @@ func servePeers(nc *nats.Conn) error {
 	_, echoErr := nc.QueueSubscribe("echo", "q", func(msg *nats.Msg) { _ = msg.Respond(msg.Data) })
 	events := &tally{nc: nc}
 	_, eventErr := nc.QueueSubscribe("events.plain", "q", func(msg *nats.Msg) {
-		var in order
+		var in orders.Order
 		if json.Unmarshal(msg.Data, &in) == nil {
 			_ = events.count(in)
 		}
@@ -125,16 +126,18 @@ func startHost(name string, nc *nats.Conn, setups ...func(*core.Host) error) (*c
 	return host, host.Start(context.Background())
 }
 
-func handleOrder(_ context.Context, in order) (total, error) { return add(in), nil }
+func handleOrder(_ context.Context, in orders.Order) (orders.Total, error) {
+	return orders.Add(in), nil
+}
 
 func addRoutes(host *core.Host) error {
 	events := &tally{nc: host.Conn()}
 	_, sumErr := sum.Add(host, handleOrder)
-	_, eventErr := ordered.On(host, func(_ context.Context, in order) error { return events.count(in) })
+	_, eventErr := ordered.On(host, func(_ context.Context, in orders.Order) error { return events.count(in) })
 	_, untypedErr := host.Add("topic:math,cmd:untyped", func(_ context.Context, req *core.Request) (any, error) {
-		var in order
+		var in orders.Order
 		err := req.Decode(&in)
-		return add(in), err
+		return orders.Add(in), err
 	})
 	return errors.Join(sumErr, eventErr, untypedErr)
 }
@@ -155,7 +158,7 @@ func addCrowd(host *core.Host) error {
 		if i%2 == 0 {
 			text = fmt.Sprintf("topic:crowded,cmd:add,tenant:%d", i)
 		}
-		_, err = core.Define[order, total](text).Add(host, handleOrder)
+		_, err = core.Define[orders.Order, orders.Total](text).Add(host, handleOrder)
 	}
 	return err
 }

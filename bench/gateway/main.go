@@ -19,6 +19,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
 	"github.com/patchbay-go/patchbay/bench/internal/measure"
+	"github.com/patchbay-go/patchbay/bench/internal/orders"
 )
 
 func main() {
@@ -63,7 +64,7 @@ func run(rounds int, each time.Duration, profile, only string) error {
 		}
 		load := func(role string) func() (measure.Sample, error) {
 			return func() (measure.Sample, error) {
-				return post(address[role], row.path, orderOf(row.size), row.clients, each)
+				return post(address[role], row.path, orders.Of(row.size), row.clients, each)
 			}
 		}
 		results, err := measure.Compare(rounds,
@@ -80,9 +81,9 @@ func run(rounds int, each time.Duration, profile, only string) error {
 
 // post loads a server over kept connections. It writes and reads the bytes itself,
 // as load generators do: net/http's client would take more of the machine than the servers.
-func post(address, path string, in order, clients int, d time.Duration) (measure.Sample, error) {
+func post(address, path string, in orders.Order, clients int, d time.Duration) (measure.Sample, error) {
 	body, bodyErr := json.Marshal(in)
-	want, wantErr := json.Marshal(add(in))
+	want, wantErr := json.Marshal(orders.Add(in))
 	if err := errors.Join(bodyErr, wantErr); err != nil {
 		return measure.Sample{}, err
 	}

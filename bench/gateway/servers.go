@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -18,42 +17,13 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
+	"github.com/patchbay-go/patchbay/bench/internal/orders"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/plugins/gateway"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
-type line struct {
-	SKU   string  `json:"sku"`
-	Name  string  `json:"name"`
-	Count int     `json:"count"`
-	Price float64 `json:"price"`
-}
-
-type order struct {
-	A     int    `json:"a"`
-	B     int    `json:"b"`
-	Lines []line `json:"lines"`
-}
-
-type total struct {
-	Sum   int    `json:"sum"`
-	Lines []line `json:"lines"`
-}
-
-func add(in order) total { return total{in.A + in.B, in.Lines} }
-
-// orderOf returns an order of about size bytes as JSON.
-func orderOf(size int) order {
-	const lineSize = 74
-	in := order{A: 1, B: 22, Lines: make([]line, size/lineSize)}
-	for i := range in.Lines {
-		in.Lines[i] = line{fmt.Sprintf("SKU-%06d", i), fmt.Sprint("Blue widget, size ", i%40), i%9 + 1, float64(i%500) + 0.99}
-	}
-	return in
-}
-
-var sum = core.Define[order, total]("topic:math,cmd:add")
+var sum = core.Define[orders.Order, orders.Total]("topic:math,cmd:add")
 
 var roles = map[string]child.Role{
 	"micro": connected(serveMicro), "handler": connected(serveHandler), "alone": connected(serveAlone),
@@ -74,12 +44,12 @@ func connected(serve func(nc *nats.Conn, profile string) (string, error)) child.
 func serveMicro(nc *nats.Conn, _ string) (string, error) {
 	_, err := micro.AddService(nc, micro.Config{Name: "micro", Version: "1.0.0", Endpoint: &micro.EndpointConfig{
 		Subject: "micro", Handler: micro.HandlerFunc(func(req micro.Request) {
-			var in order
+			var in orders.Order
 			if err := json.Unmarshal(req.Data(), &in); err != nil {
 				_ = req.Error("400", err.Error(), nil)
 				return
 			}
-			_ = req.RespondJSON(add(in))
+			_ = req.RespondJSON(orders.Add(in))
 		}),
 	}})
 	return "ready", err
@@ -114,9 +84,9 @@ func serveAlone(*nats.Conn, string) (string, error) {
 	return listen(func(w http.ResponseWriter, r *http.Request) {
 		known, ok := replies.Load(r.ContentLength)
 		if !ok {
-			var in order
+			var in orders.Order
 			_ = json.NewDecoder(r.Body).Decode(&in) // the client checks the answer
-			known, _ = json.Marshal(add(in))
+			known, _ = json.Marshal(orders.Add(in))
 			replies.Store(r.ContentLength, known)
 		}
 		_, _ = io.Copy(io.Discard, r.Body)
@@ -144,7 +114,7 @@ func listen(handler http.HandlerFunc) (string, error) {
 }
 
 func withB(body []byte, b string) (_ []byte, err error) {
-	var in order
+	var in orders.Order
 	if err = json.Unmarshal(body, &in); err == nil {
 		in.B, err = strconv.Atoi(b)
 	}
@@ -159,7 +129,7 @@ func serveAction(nc *nats.Conn, _ string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	_, err = sum.Add(host, func(_ context.Context, in order) (total, error) { return add(in), nil })
+	_, err = sum.Add(host, func(_ context.Context, in orders.Order) (orders.Total, error) { return orders.Add(in), nil })
 	return "ready", errors.Join(err, schema.Publish(host), host.Start(context.Background()))
 }
 
