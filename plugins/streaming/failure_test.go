@@ -278,11 +278,7 @@ func TestPermissions(t *testing.T) {
 			{user: least, permissions: {subscribe: $SUBSCRIBE, publish: $PUBLISH}}
 			{user: short, permissions: {subscribe: $SUBSCRIBE, publish: {allow: $PUBLISH, deny: "$JS.API.CONSUMER.MSG.NEXT.>"}}}
 		]}`))
-	short := service{T: t}
-	short.host = patchbaytest.Start(t, core.Config{Name: "short", Conn: w.server.Connect(t, nats.UserInfo("short", ""))}, func(host *core.Host) (err error) {
-		short.Streams, err = streaming.New(host, streaming.Config{})
-		return err
-	})
+	short := serviceOn(t, w.server.Connect(t, nats.UserInfo("short", "")), "short")
 	_, stalled := short.collect(streaming.Subscription{})
 	s := w.service("least")
 	s.handle(streaming.Subscription{MaxAttempts: 2, Backoff: soon}, func(context.Context, int) error { return errFailed })

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -27,6 +28,9 @@ const (
 func TestMain(m *testing.M) {
 	if os.Getenv(childVariable) != "" {
 		runChild()
+	}
+	if os.Getenv(serverVariable) != "" {
+		runServer()
 	}
 	check(flag.Set("test.parallel", "6")) // most of these tests wait for timers
 	goleak.VerifyTestMain(m)
@@ -70,6 +74,17 @@ func (w world) configured(name string, cfg streaming.Config, setup ...patchbayte
 		s.Streams, err = streaming.New(host, cfg)
 		return err
 	}}, setup...)...)
+	return s
+}
+
+// serviceOn is a service on a connection that the test has opened.
+func serviceOn(t *testing.T, nc *nats.Conn, name string, setup ...patchbaytest.Setup) service {
+	t.Helper()
+	s := service{T: t}
+	s.host = patchbaytest.Start(t, core.Config{Name: name, Conn: nc}, append(setup, func(host *core.Host) (err error) {
+		s.Streams, err = streaming.New(host, streaming.Config{})
+		return err
+	})...)
 	return s
 }
 
@@ -122,11 +137,16 @@ func (s service) statuses() []streaming.Status {
 	return list
 }
 
-// settle waits until no subscription has anything left to do.
+// settle waits until no subscription has anything left to do. The server counts
+// a message as lag a moment after it acknowledges it, so one look is not enough.
 func (s service) settle() {
 	s.Helper()
+	quiet := 0
 	waitFor(s.T, "the lag to end", func() bool {
-		return !slices.ContainsFunc(s.statuses(), func(st streaming.Status) bool { return st.Lag+st.Replays > 0 })
+		if quiet++; slices.ContainsFunc(s.statuses(), func(st streaming.Status) bool { return st.Lag+st.Replays > 0 }) {
+			quiet = 0
+		}
+		return quiet == 4
 	})
 }
 

@@ -77,14 +77,19 @@ func newTrial(s service, url string) trial {
 
 // spawn starts a subscriber. Its function is kill -9, and its channel closes when it has ended.
 func (r trial) spawn() (kill func(), ended <-chan struct{}) {
-	r.Helper()
+	return spawn(r.T, childVariable, r.url, r.file)
+}
+
+// spawn runs the test binary again, in the role that variable names.
+func spawn(t *testing.T, variable string, args ...string) (kill func(), ended <-chan struct{}) {
+	t.Helper()
 	self, err := os.Executable()
-	require.NoError(r, err)
-	cmd := exec.Command(self, r.url, r.file)
-	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"=1"), os.Stderr
+	require.NoError(t, err)
+	cmd := exec.Command(self, args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), variable+"=1"), os.Stderr
 	_, err = cmd.StdinPipe()
-	require.NoError(r, err)
-	require.NoError(r, cmd.Start())
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -94,7 +99,7 @@ func (r trial) spawn() (kill func(), ended <-chan struct{}) {
 		_ = cmd.Process.Kill()
 		<-done
 	}
-	r.Cleanup(kill)
+	t.Cleanup(kill)
 	return kill, done
 }
 

@@ -81,7 +81,7 @@ func TestServedTopicsAreRefused(t *testing.T) {
 
 func TestAPublishWhoseAnswerIsLostIsStoredOnce(t *testing.T) {
 	w := newWorld(t)
-	s := w.configured("a", streaming.Config{PublishTimeout: 3 * time.Second})
+	s := w.configured("a", streaming.Config{PublishTimeout: 2500 * time.Millisecond}) // after 3 s it would look the stream up again
 	s.send(1, 1)
 	copies, err := w.js.Conn().SubscribeSync("numbers")
 	require.NoError(t, err)

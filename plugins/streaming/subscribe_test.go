@@ -234,6 +234,7 @@ func TestStrictOrderHoldsAcrossRetriesAndReplicas(t *testing.T) {
 		})
 	}
 	a.send(1, 20)
+	got.await(t, 20)
 	a.settle()
 	assert.Equal(t, span(1, 20), got.all())
 }
