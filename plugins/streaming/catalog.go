@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/singleflight"
 
@@ -105,7 +106,7 @@ func (s *Streams) streamFor(ctx context.Context, subject string) (*stream, error
 		t, _ := result.Val.(*stream)
 		return t, result.Err
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, fmt.Errorf("JetStream has not said which stream holds %q: %w", subject, ctx.Err())
 	}
 }
 
@@ -200,6 +201,8 @@ func (s *Streams) checkUnserved(ctx context.Context, subject string) error {
 		return errCollision(subject, entries[0].Pattern)
 	case errors.Is(err, core.ErrForbidden): // a host need not have the right to read the table
 		return nil
+	case errors.Is(err, nats.ErrConnectionClosed) && !s.conn().IsClosed(): // what a flush says when the link drops
+		return nats.ErrDisconnected
 	}
 	return err
 }

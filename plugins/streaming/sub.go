@@ -40,6 +40,8 @@ type Sub struct {
 	abandon   context.CancelFunc
 	intake    context.Context // ends when Close begins
 	endIntake context.CancelFunc
+	patience  context.Context // ends when any Close is out of time
+	hurry     context.CancelFunc
 
 	lifecycle      sync.Mutex
 	opened, closed bool
@@ -66,6 +68,7 @@ func (s *Streams) newSub(o Subscription) (*Sub, error) {
 	sub.key, _ = keyReader(o.OrderBy) // checked above
 	sub.life, sub.abandon = context.WithCancel(context.Background())
 	sub.intake, sub.endIntake = context.WithCancel(sub.life)
+	sub.patience, sub.hurry = context.WithCancel(sub.life)
 	sub.troubles.init(sub.log, s.cfg.ReportFor)
 	sub.initQueue(o)
 	return sub, nil
@@ -100,7 +103,9 @@ func (s *Streams) add(ctx context.Context, sub *Sub, addRoute func([]core.RouteO
 	}
 	s.mu.Unlock()
 	if err == nil && open {
-		err = sub.open(ctx)
+		if err = sub.open(ctx); sub.intake.Err() != nil {
+			err = errStopped
+		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, sub.Close(ctx))
@@ -114,6 +119,9 @@ func (s *Sub) open(ctx context.Context) error {
 	if s.closed {
 		return nil
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.intake, cancel)() // Close waits for the lock
 	err := s.listen(membersPrefix+s.id.consumer, func(msg *nats.Msg) {
 		if msg.Reply == "" {
 			s.checkSoon()
@@ -127,7 +135,9 @@ func (s *Sub) open(ctx context.Context) error {
 	if err == nil {
 		_, err = persist(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, s.attach(ctx) })
 	}
-	if err != nil {
+	if s.intake.Err() != nil {
+		return nil // Close takes over
+	} else if err != nil {
 		return fmt.Errorf("subscribing to %q: %w", s.opts.Subject, err)
 	}
 	s.opened = true
@@ -168,8 +178,11 @@ func (s *Sub) end(ctx context.Context, forget bool) error {
 		}()
 		return nil
 	}
+	// An earlier Close may hold the lock, and have more time than this one.
+	stopHurrying := context.AfterFunc(ctx, s.hurry)
 	s.lifecycle.Lock()
 	defer s.lifecycle.Unlock()
+	stopHurrying()
 	var errs []error
 	first := !s.closed
 	if s.closed = true; first {
@@ -198,6 +211,9 @@ func (s *Sub) end(ctx context.Context, forget bool) error {
 
 // drain ends intake and every goroutine that does not run a handler.
 func (s *Sub) drain(ctx context.Context) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.patience, cancel)()
 	for _, listener := range s.listeners {
 		_ = listener.Unsubscribe() // fails only if the connection is closed
 	}
