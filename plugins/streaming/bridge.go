@@ -64,8 +64,11 @@ func checkFields(pattern string) error {
 type job func(context.Context) error
 
 func (s *Sub) matchBridged(d *Delivery) (job, error) {
-	if !staysInPlace(d.data) {
-		return nil, ErrParse.Withf("the body is not JSON")
+	if len(d.data) == 0 {
+		return nil, errEmpty
+	}
+	if !staysInPlace(d.data) || s.opts.Forward && !json.Valid(d.data) {
+		return nil, errNotJSON
 	}
 	host, pattern, body := s.streams.host, s.pattern, d.envelope()
 	if d.Subject != s.opts.Subject {
@@ -78,6 +81,8 @@ func (s *Sub) matchBridged(d *Delivery) (job, error) {
 	switch {
 	case errors.Is(err, core.ErrNotFound):
 		return nil, ErrNoHandler.Withf("this host has no action for %s", pattern)
+	case err != nil && !json.Valid(d.data): // the host's error would count bytes of the envelope
+		return nil, errNotJSON
 	case err != nil:
 		return nil, ErrParse.Withf("%w", err)
 	}

@@ -104,6 +104,8 @@ func TestBridgeKeepsOddTextAsText(t *testing.T) {
 	for _, l := range s.letters() {
 		assert.Equal(t, []any{streaming.CauseParse, 1}, []any{l.Cause, l.Attempts})
 	}
+	assert.Contains(t, s.letters()[1].Reason, "the body is empty")
+	assert.Contains(t, s.letters()[2].Reason, "the body is not JSON")
 }
 
 func TestPublishActionIsLocalUnlessExposed(t *testing.T) {

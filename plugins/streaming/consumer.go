@@ -1,6 +1,7 @@
 package streaming
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -20,7 +21,7 @@ func (s *Sub) attach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if t.config.SubjectTransform != nil {
+	if change := t.config.SubjectTransform; change != nil && overlap(cmp.Or(change.Source, ">"), s.opts.Subject) {
 		return core.ErrInvalid.Withf("stream %s stores %q under other subjects", t.config.Name, s.opts.Subject)
 	}
 	if !s.opts.Ephemeral {
@@ -35,7 +36,9 @@ func (s *Sub) attach(ctx context.Context) error {
 	}
 	streamInfo := t.CachedInfo()
 	info, err := s.consumer(ctx, t.config.Name, s.consumerConfig(streamInfo))
-	if err != nil {
+	if hasCode(err, codeTooManyUnacked) {
+		return core.ErrInvalid.Withf("max_in_flight is %d, which is too many for stream %s: %w", s.opts.MaxInFlight, t.config.Name, err)
+	} else if err != nil {
 		return err
 	}
 	now := positionOf(streamInfo, info)
@@ -43,6 +46,7 @@ func (s *Sub) attach(ctx context.Context) error {
 	case was.Epoch == "":
 	case was.Epoch == now.Epoch:
 		s.reportLoss(was, now, streamInfo, true)
+		s.reportOverwritten(ctx, now, streamInfo)
 	case was.inStream(streamInfo):
 		s.troubles.report(troubleDeleted, ErrDeleted.Withf("consumer %s; it resumes after sequence %d, and may repeat some messages", info.Name, now.Floor))
 		if streamInfo.State.FirstSeq > was.Floor+1 && was.Unacked+was.Unread > 0 {

@@ -28,6 +28,11 @@ var (
 	ErrSkipped = core.NewError(410, "Skipped", "messages were removed before they were handled")
 )
 
+var (
+	errEmpty   = ErrParse.Withf("the body is empty")
+	errNotJSON = ErrParse.Withf("the body is not JSON")
+)
+
 // Permanent marks a handler's error as one that another attempt cannot mend,
 // so that the message becomes a dead letter at once. It returns nil for nil.
 func Permanent(err error) error {
@@ -48,6 +53,7 @@ const (
 	codeStoreFailed     jetstream.ErrorCode = 10077
 	codeStreamOffline   jetstream.ErrorCode = 10118
 	codeConsumerOffline jetstream.ErrorCode = 10119
+	codeTooManyUnacked  jetstream.ErrorCode = 10121
 	codeBeingStored     jetstream.ErrorCode = 10158
 )
 

@@ -87,7 +87,7 @@ func decode[T any](req *core.Request) (event T, err error) {
 	if raw, ok := any(&event).(*core.Raw); ok {
 		*raw = append(*raw, req.Body...) // the original is kept for a dead letter
 	} else if len(req.Body) == 0 {
-		err = ErrParse.Withf("the body is empty")
+		err = errEmpty
 	} else if err = req.Decode(&event); err != nil {
 		err = ErrParse.Withf("%w", err)
 	}

@@ -60,7 +60,9 @@ func (s *Sub) noteState(err error) {
 	switch {
 	case err == nil:
 		s.troubles.set(troubleState, nil)
-	case !errors.Is(err, context.Canceled) && s.streams.writer.life.Err() == nil && !transient(err): // an outage has its own report
+	case errors.Is(err, context.Canceled) || s.streams.writer.life.Err() != nil:
+	// An outage has its own report. Silence on a live link is how a missing permission or import looks.
+	case !transient(err) || errors.Is(err, context.DeadlineExceeded) && s.streams.conn().IsConnected():
 		s.troubles.report(troubleState, fmt.Errorf("positions and attempts cannot be recorded: %w", err))
 	}
 }
@@ -95,7 +97,9 @@ func (s *Sub) readRecord(d *Delivery) (r record) {
 	if d.Deliveries > 1 {
 		ctx, cancel := context.WithTimeout(s.intake, requestTime)
 		defer cancel()
-		s.noteState(s.streams.recall(ctx, d.recordSubject(), &r))
+		if err := s.streams.recall(ctx, d.recordSubject(), &r); err != nil { // a read does not show that writes work
+			s.noteState(err)
+		}
 	}
 	return r
 }

@@ -17,6 +17,8 @@ import (
 const (
 	// maxWatchInterval is the longest that a deletion or a loss goes unnoticed.
 	maxWatchInterval = 5 * time.Second
+	// maxGaps is the most deleted sequences that a stream is asked to list.
+	maxGaps          = 100_000
 	terminatedPrefix = "$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED."
 )
 
@@ -69,7 +71,7 @@ func (s *Sub) reportLoss(was, now position, in *jetstream.StreamInfo, away bool)
 	}
 	delivered := now.Deliveries - was.Deliveries
 	cfg := in.Config
-	alone := len(cfg.Sources) == 0 && !slices.ContainsFunc(cfg.Subjects, func(subject string) bool { return !covers(s.opts.Subject, subject) })
+	alone := s.aloneIn(cfg)
 	switch moved := now.passed() - was.passed(); {
 	case now.Removed <= was.Floor && in.State.NumDeleted == 0:
 	case alone && moved > delivered:
@@ -82,6 +84,32 @@ func (s *Sub) reportLoss(was, now position, in *jetstream.StreamInfo, away bool)
 		away && delivered == 0 && was.Unacked > 0 && now.Removed > max(was.Floor, was.Removed):
 		s.troubles.report(troubleSkipped, ErrSkipped.Withf("stream %s may have dropped some between sequences %d and %d", now.Stream, was.Floor+1, now.Removed))
 	}
+}
+
+// aloneIn reports whether every message of a stream is the subscription's.
+func (s *Sub) aloneIn(cfg jetstream.StreamConfig) bool {
+	return len(cfg.Sources) == 0 && !slices.ContainsFunc(cfg.Subjects, func(subject string) bool { return !covers(s.opts.Subject, subject) })
+}
+
+// reportOverwritten looks for what a limit for each subject has dropped while
+// nobody read. In a shared stream that changes no count of the consumer's: it
+// leaves only a subject that is full of unread messages, and gaps before them.
+func (s *Sub) reportOverwritten(ctx context.Context, now position, in *jetstream.StreamInfo) {
+	cfg := in.Config
+	if cfg.MaxMsgsPerSubject <= 0 || now.Unread < uint64(cfg.MaxMsgsPerSubject) || in.State.NumDeleted == 0 ||
+		cfg.DiscardNewPerSubject || cfg.Retention != jetstream.LimitsPolicy || s.aloneIn(cfg) {
+		return
+	}
+	if in.State.NumDeleted <= maxGaps {
+		t, err := s.streams.js.Stream(ctx, cfg.Name)
+		if err == nil {
+			in, err = t.Info(ctx, jetstream.WithDeletedDetails(true))
+		}
+		if err == nil && !slices.ContainsFunc(in.State.Deleted, func(gap uint64) bool { return gap > now.Delivered }) {
+			return
+		}
+	}
+	s.troubles.report(troubleSkipped, ErrSkipped.Withf("stream %s keeps %d for each subject, and may have dropped some after sequence %d", cfg.Name, cfg.MaxMsgsPerSubject, now.Delivered))
 }
 
 // onTerminated hears of delivered messages that left the stream before they
