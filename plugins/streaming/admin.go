@@ -124,9 +124,13 @@ func (s *Streams) eachLetter(ctx context.Context, f Filter, use func(jetstream.S
 	case err != nil:
 		return err
 	}
+	// A stream that is still electing its leader leaves requests unanswered.
+	get := func(seq uint64, opts ...jetstream.GetMsgOpt) (*jetstream.RawStreamMsg, error) {
+		return persist(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return t.GetMsg(ctx, seq, opts...) })
+	}
 	// next returns the first letter from a number on, with ID 0 if there is none.
 	next := func(from uint64) (DeadLetter, error) {
-		msg, err := t.GetMsg(ctx, from, jetstream.WithGetMsgSubject(letterPrefix+"*"))
+		msg, err := get(from, jetstream.WithGetMsgSubject(letterPrefix+"*"))
 		if isMissing(err) {
 			return DeadLetter{}, nil
 		} else if err != nil {
@@ -139,7 +143,7 @@ func (s *Streams) eachLetter(ctx context.Context, f Filter, use func(jetstream.S
 			return nil
 		}
 		if l.bodyAt != 0 {
-			body, err := t.GetMsg(ctx, l.bodyAt)
+			body, err := get(l.bodyAt)
 			if err != nil {
 				return fmt.Errorf("the body of dead letter %d: %w", l.ID, err)
 			}
