@@ -16,8 +16,8 @@ import (
 )
 
 var (
-	rounds   = flag.Int("rounds", 5, "times that each contender runs")
-	duration = flag.Duration("time", time.Second, "length of one run")
+	rounds   = flag.Int("rounds", 7, "times that each contender runs")
+	duration = flag.Duration("time", 700*time.Millisecond, "length of one run")
 	only     = flag.String("only", "", "run the rows whose title matches this expression")
 	peers    = flag.Bool("peers", true, "include the peers other than the baseline")
 	profile  = flag.String("profile", "", "write CPU profiles to files with this prefix")

@@ -115,7 +115,7 @@ func New(cfg Config) (*Host, error) {
 	h.life, h.endLife = context.WithCancel(context.Background())
 	h.open, h.shut = context.WithCancel(context.Background())
 	h.pending.waiters = map[uint64]*waiter{}
-	h.calls.wake, h.replies.wake, h.workers.idle = make(chan struct{}, 1), make(chan struct{}, 1), make(chan *lane)
+	h.calls.wake, h.replies.wake = make(chan struct{}, 1), make(chan struct{}, 1)
 	h.relays.host, h.relays.limits, h.relays.serve = h, relayLimits, h.forward
 	h.dir = directory.New(directory.Config[*Route]{
 		Host: h.id, Service: cfg.Name, Direct: !cfg.TopicOnly, Heartbeat: cfg.Heartbeat,

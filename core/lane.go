@@ -2,7 +2,6 @@ package core
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -194,42 +193,4 @@ func (l *lane) load() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.held
-}
-
-// workers keeps idle goroutines, whose stacks have already grown.
-type workers struct {
-	idle   chan *lane
-	parked atomic.Int64
-	closed atomic.Bool
-}
-
-func (w *workers) start(l *lane) {
-	select {
-	case w.idle <- l:
-	default:
-		go w.run(l)
-	}
-}
-
-func (w *workers) run(l *lane) {
-	for l != nil {
-		l.work()
-		l = nil
-		w.parked.Add(1)
-		if !w.closed.Load() {
-			l = <-w.idle
-		}
-		w.parked.Add(-1)
-	}
-}
-
-// retire ends up to n idle workers.
-func (w *workers) retire(n int64) {
-	for range n {
-		select {
-		case w.idle <- nil:
-		default:
-			return
-		}
-	}
 }

@@ -137,10 +137,6 @@ func (h *Host) release(ctx context.Context) (err error) {
 	for _, t := range h.topics {
 		t.cancel.Close()
 	}
-	h.workers.closed.Store(true)
-	link.Await(context.WithoutCancel(ctx), func() bool {
-		h.workers.retire(h.workers.parked.Load())
-		return h.workers.parked.Load() == 0
-	})
+	h.workers.close()
 	return err
 }

@@ -40,7 +40,7 @@ func (h *Host) sweep() {
 	at := now()
 	h.pending.expire(at)
 	h.cancels.expire(at)
-	h.workers.retire((h.workers.parked.Load() + 15) / 16)
+	h.workers.thin()
 }
 
 // connWatcher finds out what a borrowed connection tells only its owner.
