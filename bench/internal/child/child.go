@@ -33,7 +33,7 @@ func Main(roles map[string]Role) {
 	}
 	ready, err := role(os.Args[1:])
 	if err != nil {
-		log.Fatalf("%s: %v", name, err)
+		log.Fatal(err)
 	}
 	fmt.Println(ready)
 	_, _ = io.Copy(io.Discard, os.Stdin) // ends with the parent
