@@ -37,7 +37,7 @@ func (h *Host) Publish(ctx context.Context, pattern string, in any, opts ...Call
 // delivers a request in its own way. Send finds the trace context in the
 // request's header, and its result and error come back as they are.
 func (h *Host) Intercept(ctx context.Context, req *Request, send Handler, opts ...CallOption) (any, error) {
-	if state := h.state.Load(); state == created || state == stopped {
+	if !h.takesCalls() {
 		return nil, h.notRunning()
 	}
 	o := *noOptions.with(opts)
@@ -171,7 +171,7 @@ func (h *Host) newOutgoing(ctx context.Context, out *outgoing, req *Request) *Er
 	if m := metaOf(ctx); m != nil {
 		out.frame.Meta = m.encoded
 	}
-	if state := h.state.Load(); state == created || state == stopped {
+	if !h.takesCalls() {
 		return h.notRunning()
 	}
 	if err := ctx.Err(); err != nil {

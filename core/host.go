@@ -162,6 +162,12 @@ func (h *Host) Flush(ctx context.Context) error {
 // maxBody is the most that a call or a reply can hold in any wire form.
 func (h *Host) maxBody() int { return int(h.maxPayload.Load()) - wire.Overhead }
 
+// takesCalls is true from the plugins' Start hooks to their Stop hooks.
+func (h *Host) takesCalls() bool {
+	state := h.state.Load()
+	return state != created && state != stopped
+}
+
 func (h *Host) notRunning() *Error {
 	if h.state.Load() < running {
 		return refuse(ErrUnavailable, "the host of %q has not started", h.cfg.Name)

@@ -42,7 +42,7 @@ func entryOf(row directory.Row) Entry {
 
 // visit runs use once the table holds a topic's routes.
 func (h *Host) visit(ctx context.Context, topic string, use func() error) error {
-	if state := h.state.Load(); state == created || state == stopped {
+	if !h.takesCalls() {
 		return h.notRunning()
 	}
 	if _, err := pattern.CheckTopic(topic); err != nil {

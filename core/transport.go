@@ -100,7 +100,7 @@ func (h *Host) deliver(d *Delivery, kind Kind) (*call, pattern.Match[*Route], *E
 		f.Meta = metaOf(WithAllMeta(context.Background(), d.Meta)).encoded
 	}
 	c, err := h.newCall(d.Request.Topic, &f, now())
-	if state := h.state.Load(); state == created || state == stopped {
+	if !h.takesCalls() {
 		err = h.notRunning()
 	}
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/internal/wire"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 func (d *Directory[T]) answer(msg *nats.Msg, question *report) {
@@ -67,7 +68,7 @@ func (d *Directory[T]) liveSeats(topic string) map[string]*seat {
 // keptOn lists the reserved routes on topic, and those of the silent peers.
 func (d *Directory[T]) keptOn(topic string, silent []peer) (offers []Offer) {
 	for e := range d.reserved {
-		if overlap(e.pattern.Topic, topic) {
+		if wildcard.Overlap(e.pattern.Topic, topic) {
 			offers = append(offers, Offer{Pattern: e.pattern.String(), Queue: e.queue, Service: e.kept.service, Age: time.Since(e.kept.born)})
 		}
 	}

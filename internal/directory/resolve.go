@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/internal/pattern"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // Target says where a message belongs.
@@ -149,7 +150,7 @@ func (d *Directory[T]) Rows(topic string) []Row {
 	defer d.mu.RUnlock()
 	var rows []Row
 	for _, e := range d.entries {
-		if overlap(e.pattern.Topic, topic) {
+		if wildcard.Overlap(e.pattern.Topic, topic) {
 			row := Row{Pattern: e.pattern, Holders: d.holdersOf(e, nil)}
 			if e.kept != nil {
 				row.ReservedFor = e.kept.service

@@ -11,6 +11,7 @@ import (
 	"github.com/patchbay-go/patchbay/internal/link"
 	"github.com/patchbay-go/patchbay/internal/pattern"
 	"github.com/patchbay-go/patchbay/internal/wire"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // room is a topic whose announcements this host follows.
@@ -151,7 +152,7 @@ func (d *Directory[T]) closeRoom(r *room) {
 		}
 	}
 	for e := range d.reserved {
-		if overlap(e.pattern.Topic, r.topic) && !d.follows(e.pattern.Topic) {
+		if wildcard.Overlap(e.pattern.Topic, r.topic) && !d.follows(e.pattern.Topic) {
 			d.release(e)
 		}
 	}
@@ -162,7 +163,7 @@ func (d *Directory[T]) roomsOn(topic string) []*room {
 	var rooms []*room
 	if pattern.MayBeWild(topic) {
 		for _, r := range d.rooms {
-			if overlap(r.topic, topic) {
+			if wildcard.Overlap(r.topic, topic) {
 				rooms = append(rooms, r)
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/internal/pattern"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // entry is one pattern, with everyone who holds it.
@@ -131,19 +132,11 @@ func (d *Directory[T]) release(e *entry[T]) {
 func (d *Directory[T]) membersOn(topic string) func(func(*member) bool) {
 	return func(yield func(*member) bool) {
 		for _, m := range d.members {
-			if overlap(m.Topic, topic) && !yield(m) {
+			if wildcard.Overlap(m.Topic, topic) && !yield(m) {
 				return
 			}
 		}
 	}
-}
-
-func overlap(a, b string) bool {
-	if a == b || !pattern.MayBeWild(a) && !pattern.MayBeWild(b) {
-		return a == b
-	}
-	_, ok := pattern.Meet(a, b)
-	return ok
 }
 
 // within returns a subject inside both of two overlapping topics.

@@ -44,9 +44,6 @@ type item[T any] struct {
 	value   T
 }
 
-// Len returns the number of topics.
-func (x *Index[T]) Len() int { return len(x.topics) }
-
 // Covers reports whether any pattern's topic covers subject.
 func (x *Index[T]) Covers(subject string) bool {
 	return x.topics[subject] != nil ||

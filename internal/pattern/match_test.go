@@ -111,7 +111,7 @@ func TestIndexAgreesWithBruteForce(t *testing.T) {
 		for _, p := range held {
 			x.Remove(p)
 		}
-		require.Zero(t, x.Len())
+		require.Empty(t, x.topics)
 	}
 	assert.Greater(t, matches, 3000)
 }

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/schema"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // describer gathers what one refresh needs.
@@ -25,7 +25,7 @@ type describer struct {
 // candidates lists the actions that can win a request of rt, the most specific first.
 func (d *describer) candidates(ctx context.Context, rt *route, w core.Winner) (actions []*action) {
 	// With no table, as before Start, the host's own routes are what there is to know.
-	entries, _ := d.host.Table(ctx, strings.Join(rt.filter(), "."))
+	entries, _ := d.host.Table(ctx, rt.filter())
 	hold := func(pattern string, holder core.Instance) {
 		i := slices.IndexFunc(entries, func(e core.Entry) bool { return e.Pattern == pattern })
 		if i < 0 {
@@ -39,7 +39,7 @@ func (d *describer) candidates(ctx context.Context, rt *route, w core.Winner) (a
 		hold(w.Pattern, w.Holder)
 	}
 	for _, pattern := range slices.Sorted(maps.Keys(d.own)) {
-		if overlap(rt.filter(), strings.Split(d.own[pattern].Topic, ".")) {
+		if wildcard.Overlap(rt.filter(), d.own[pattern].Topic) {
 			hold(pattern, core.Instance{ID: d.host.ID(), Service: d.host.Name()})
 		}
 	}

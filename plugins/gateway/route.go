@@ -16,6 +16,7 @@ import (
 	"unicode"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // route is a listed Route, ready to serve.
@@ -46,7 +47,7 @@ func newRoute(cfg Route, timeout time.Duration) (*route, error) {
 		return nil, err
 	}
 	cfg.Pattern = canonical
-	rt := &route{Route: cfg, opts: []core.CallOption{core.External()}, topic: topicParts(fields), listed: map[string]core.Field{}, free: map[string]bool{}}
+	rt := &route{Route: cfg, opts: []core.CallOption{core.External()}, topic: strings.Split(topicOf(fields), "."), listed: map[string]core.Field{}, free: map[string]bool{}}
 	if timeout = cmp.Or(cfg.Timeout, timeout); timeout != 0 {
 		rt.opts = []core.CallOption{core.External(), core.Timeout(timeout)}
 	}
@@ -92,10 +93,10 @@ func nameIn(part string) (string, bool) {
 	return strings.Trim(part, "{}"), strings.HasPrefix(part, "{") && strings.HasSuffix(part, "}")
 }
 
-func topicParts(fields []core.Field) []string {
+func topicOf(fields []core.Field) string {
 	var topic string
 	_ = json.Unmarshal(fields[0].Value, &topic) // the host wrote it
-	return strings.Split(topic, ".")
+	return topic
 }
 
 // fold gives one spelling to keys that a decoder takes for the same.
@@ -128,14 +129,14 @@ func notInTopic(r rune) bool {
 }
 
 // filter is the route's topic with a wildcard for each path value.
-func (rt *route) filter() []string {
+func (rt *route) filter() string {
 	parts := slices.Clone(rt.topic)
 	for i, part := range parts {
 		if _, isName := nameIn(part); isName {
 			parts[i] = "*"
 		}
 	}
-	return parts
+	return strings.Join(parts, ".")
 }
 
 func (rt *route) unchecked() bool { return rt.free["*"] }
@@ -164,7 +165,7 @@ func (rt *route) allows(fields []core.Field) bool {
 
 // fits reports whether some message of this route fits a pattern, and whether all do.
 func (rt *route) fits(fields []core.Field) (some, all bool) {
-	if !overlap(rt.filter(), topicParts(fields)) {
+	if !wildcard.Overlap(rt.filter(), topicOf(fields)) {
 		return false, false
 	}
 	all = true
@@ -180,16 +181,4 @@ func (rt *route) fits(fields []core.Field) (some, all bool) {
 		}
 	}
 	return true, all
-}
-
-func overlap(filter, topic []string) bool {
-	for i, part := range topic {
-		if i == len(filter) || part == ">" {
-			return i < len(filter)
-		}
-		if part != filter[i] && part != "*" && filter[i] != "*" {
-			return false
-		}
-	}
-	return len(topic) == len(filter)
 }

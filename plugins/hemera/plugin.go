@@ -9,13 +9,13 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 const id = "hemera"
@@ -91,7 +91,7 @@ func sharedQueue(topic string) string { return "queue." + topic }
 func (b *Bridge) adapt(r *core.Route) ([]core.RouteOption, error) {
 	info := r.Info()
 	if !b.lists(info.Topic) {
-		i := slices.IndexFunc(b.topics, func(topic string) bool { return covers(info.Topic, topic) })
+		i := slices.IndexFunc(b.topics, func(topic string) bool { return wildcard.Covers(info.Topic, topic) })
 		if i >= 0 && !info.Local {
 			return nil, core.ErrInvalid.Withf("its wildcard covers the Hemera topic %q, where it would get raw envelopes", b.topics[i])
 		}
@@ -105,14 +105,6 @@ func (b *Bridge) adapt(r *core.Route) ([]core.RouteOption, error) {
 		opts = append(opts, core.Queue(sharedQueue(info.Topic)))
 	}
 	return opts, nil
-}
-
-func covers(filter, subject string) bool {
-	want, have := strings.Split(filter, "."), strings.Split(subject, ".")
-	if last := len(want) - 1; want[last] == ">" && len(have) > last {
-		want, have = want[:last], have[:last]
-	}
-	return slices.EqualFunc(want, have, func(w, h string) bool { return w == "*" || w == h })
 }
 
 // warn logs what traffic can cause, at a rate that traffic cannot raise.

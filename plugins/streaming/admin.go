@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // Status is a subscription as the server sees it.
@@ -139,7 +140,7 @@ func (s *Streams) eachLetter(ctx context.Context, f Filter, use func(jetstream.S
 		return readLetter(msg), nil
 	}
 	offer := func(l DeadLetter) error {
-		if f.Subject != "" && !covers(f.Subject, l.Subject) || f.Group != "" && f.Group != l.Group {
+		if f.Subject != "" && !wildcard.Covers(f.Subject, l.Subject) || f.Group != "" && f.Group != l.Group {
 			return nil
 		}
 		if l.bodyAt != 0 {

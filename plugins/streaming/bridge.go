@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // Message is what a bridged handler can decode.
@@ -180,7 +181,7 @@ func (s *Streams) addPublishAction() error {
 		opts = append(opts, core.Local())
 	}
 	_, err := publishAction.Add(s.host, func(ctx context.Context, in PublishInput) (Ack, error) {
-		exposed := slices.ContainsFunc(s.cfg.Expose, func(filter string) bool { return covers(filter, in.Subject) })
+		exposed := slices.ContainsFunc(s.cfg.Expose, func(filter string) bool { return wildcard.Covers(filter, in.Subject) })
 		if !exposed && !core.RequestFrom(ctx).InProcess {
 			return Ack{}, core.ErrForbidden.Withf("service %q does not expose subject %q", s.host.Name(), in.Subject)
 		}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // stream is a JetStream stream as it was when it was looked up.
@@ -24,7 +25,7 @@ type stream struct {
 }
 
 func (t *stream) holds(subject string) bool {
-	return slices.ContainsFunc(t.config.Subjects, func(filter string) bool { return covers(filter, subject) })
+	return slices.ContainsFunc(t.config.Subjects, func(filter string) bool { return wildcard.Covers(filter, subject) })
 }
 
 // catalog remembers which stream holds which subjects.
@@ -174,7 +175,7 @@ func (s *Streams) streamConfig(subject string) jetstream.StreamConfig {
 		cfg.Name, cfg.Subjects = stateStream, []string{ownPrefix + "state.>"}
 		cfg.MaxMsgsPerSubject, cfg.AllowMsgTTL = 1, true
 	default:
-		if i := slices.IndexFunc(want.Subjects, func(filter string) bool { return covers(filter, subject) }); i >= 0 {
+		if i := slices.IndexFunc(want.Subjects, func(filter string) bool { return wildcard.Covers(filter, subject) }); i >= 0 {
 			subject = want.Subjects[i]
 		}
 		cfg.Name, cfg.Subjects, cfg.AllowAtomicPublish = streamName(subject), []string{subject}, true
@@ -189,7 +190,7 @@ func (s *Streams) checkUnserved(ctx context.Context, subject string) error {
 	if strings.HasPrefix(subject, ownPrefix) {
 		return nil
 	}
-	if inbox := s.conn().Opts.InboxPrefix; inbox != "" && overlap(subject, inbox+".>") {
+	if inbox := s.conn().Opts.InboxPrefix; inbox != "" && wildcard.Overlap(subject, inbox+".>") {
 		return core.ErrInvalid.Withf("subject %q collides with the connection's inboxes", subject)
 	}
 	if err := s.checkOwnRoutes(subject); err != nil {
@@ -227,7 +228,7 @@ func (s *Streams) refuseCollision(route *core.Route) ([]core.RouteOption, error)
 func collision(route *core.Route, subjects ...string) error {
 	info := route.Info()
 	for _, subject := range subjects {
-		if !info.Local && overlap(info.Topic, subject) {
+		if !info.Local && wildcard.Overlap(info.Topic, subject) {
 			return errCollision(subject, info.Pattern)
 		}
 	}

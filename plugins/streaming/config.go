@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // Config is the plugin's settings. The zero value is the default.
@@ -51,7 +52,7 @@ func (c Config) withDefaults(service string) (Config, error) {
 		errs = append(errs, checkSubject(subject))
 	}
 	for i, subject := range s.Subjects {
-		if j := slices.IndexFunc(s.Subjects[:i], func(other string) bool { return overlap(subject, other) }); j >= 0 {
+		if j := slices.IndexFunc(s.Subjects[:i], func(other string) bool { return wildcard.Overlap(subject, other) }); j >= 0 {
 			errs = append(errs, fmt.Errorf("streams.subjects %q and %q overlap", s.Subjects[j], subject))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nuid"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // idleLife is how long the server keeps a consumer that is not durable, once no process uses it.
@@ -21,7 +22,7 @@ func (s *Sub) attach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if change := t.config.SubjectTransform; change != nil && overlap(cmp.Or(change.Source, ">"), s.opts.Subject) {
+	if change := t.config.SubjectTransform; change != nil && wildcard.Overlap(cmp.Or(change.Source, ">"), s.opts.Subject) {
 		return core.ErrInvalid.Withf("stream %s stores %q under other subjects", t.config.Name, s.opts.Subject)
 	}
 	if !s.opts.Ephemeral {

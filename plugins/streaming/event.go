@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // Event is a stored subject with a Go type, which publishers and handlers
@@ -53,7 +54,7 @@ func (e *Event[T]) Subscribe(ctx context.Context, host *core.Host, o Subscriptio
 	switch o.Subject = cmp.Or(o.Subject, e.subject); {
 	case handle == nil:
 		return nil, core.ErrInvalid.Withf("the handler is nil")
-	case !covers(e.subject, o.Subject):
+	case !wildcard.Covers(e.subject, o.Subject):
 		return nil, core.ErrInvalid.Withf("subject %q is not within the event's, %q", o.Subject, e.subject)
 	case o.Pattern != "" || o.Forward:
 		return nil, core.ErrInvalid.Withf("only a bridged subscription can have Pattern or Forward")

@@ -2,13 +2,10 @@ package streaming
 
 import (
 	"encoding/json"
-	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
@@ -46,22 +43,6 @@ func TestLaneBatchesOnlyWhereItPays(t *testing.T) {
 		l.judge(10, 20*time.Millisecond, true)
 	}
 	assert.Zero(t, l.slow)
-}
-
-func TestSubjectsAgreeWithTheServer(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	subject := func() string {
-		var tokens []string
-		for range 1 + random.IntN(3) {
-			tokens = append(tokens, []string{"a", "b", "*"}[random.IntN(3)])
-		}
-		return strings.Join(tokens, ".") + []string{"", "", ".>"}[random.IntN(3)]
-	}
-	for range 5000 {
-		a, b := subject(), subject()
-		require.Equal(t, server.SubjectsCollide(a, b), overlap(a, b), "%s %s", a, b)
-		require.Equal(t, server.SubjectMatchesFilter(b, a), covers(a, b), "%s %s", a, b)
-	}
 }
 
 func TestDelayDoublesUpToItsLimit(t *testing.T) {

@@ -73,28 +73,6 @@ func isWild(subject string) bool {
 	return false
 }
 
-// covers reports whether filter takes every subject that inner does.
-func covers(filter, inner string) bool { return meet(filter, inner, false) }
-
-// overlap reports whether some subject fits both.
-func overlap(a, b string) bool { return meet(a, b, true) }
-
-func meet(a, b string, eitherWay bool) bool {
-	for {
-		x, restA, moreA := strings.Cut(a, ".")
-		y, restB, moreB := strings.Cut(b, ".")
-		switch {
-		case x == ">" || y == ">":
-			return x == ">" || eitherWay
-		case x != y && x != "*" && (y != "*" || !eitherWay):
-			return false
-		case !moreA || !moreB:
-			return moreA == moreB
-		}
-		a, b = restA, restB
-	}
-}
-
 func clip(text string, size int) string {
 	return strings.ToValidUTF8(text[:min(len(text), size)], "")
 }

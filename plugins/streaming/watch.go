@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/patchbay-go/patchbay/codec"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 const (
@@ -88,7 +89,7 @@ func (s *Sub) reportLoss(was, now position, in *jetstream.StreamInfo, away bool)
 
 // aloneIn reports whether every message of a stream is the subscription's.
 func (s *Sub) aloneIn(cfg jetstream.StreamConfig) bool {
-	return len(cfg.Sources) == 0 && !slices.ContainsFunc(cfg.Subjects, func(subject string) bool { return !covers(s.opts.Subject, subject) })
+	return len(cfg.Sources) == 0 && !slices.ContainsFunc(cfg.Subjects, func(subject string) bool { return !wildcard.Covers(s.opts.Subject, subject) })
 }
 
 // reportOverwritten looks for what a limit for each subject has dropped while
