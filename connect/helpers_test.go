@@ -2,6 +2,7 @@ package connect_test
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -105,10 +106,8 @@ func listen(t *testing.T) net.Listener {
 	return l
 }
 
-// deadURL names a port that was just given up.
+// deadURL names a port that nothing listens on.
 func deadURL(t *testing.T) string {
 	t.Helper()
-	l := listen(t)
-	require.NoError(t, l.Close())
-	return "nats://" + l.Addr().String()
+	return fmt.Sprint("nats://127.0.0.1:", patchbaytest.Port(t))
 }

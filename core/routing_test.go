@@ -61,11 +61,11 @@ func TestSpecialCaseWinsWhateverTheOrder(t *testing.T) {
 }
 
 func hubAndLeaf(t *testing.T) []*patchbaytest.Server {
-	var hubOptions *server.Options
+	port := patchbaytest.Port(t)
 	hub := newServer(t, patchbaytest.Options(func(o *server.Options) {
-		o.LeafNode.Host, o.LeafNode.Port, hubOptions = "127.0.0.1", -1, o
+		o.LeafNode.Host, o.LeafNode.Port = "127.0.0.1", port
 	}))
-	leaf := newServer(t, patchbaytest.Config(fmt.Sprintf(`leafnodes { remotes = [{url: "nats://127.0.0.1:%d"}] }`, hubOptions.LeafNode.Port)))
+	leaf := newServer(t, patchbaytest.Config(fmt.Sprintf(`leafnodes { remotes = [{url: "nats://127.0.0.1:%d"}] }`, port)))
 	eventually(t, func() bool { return hub.NumLeafNodes() == 1 && leaf.NumLeafNodes() == 1 })
 	return []*patchbaytest.Server{hub, leaf, leaf}
 }

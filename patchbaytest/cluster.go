@@ -16,7 +16,7 @@ type Cluster []*Server
 // The options apply to each server.
 func NewCluster(t testing.TB, options ...ServerOption) Cluster {
 	t.Helper()
-	ports := []int{freePort(t), freePort(t), freePort(t)}
+	ports := []int{Port(t), Port(t), Port(t)}
 	var routes []string
 	for _, port := range ports {
 		routes = append(routes, fmt.Sprintf("nats://127.0.0.1:%d", port))

@@ -1,12 +1,10 @@
 package patchbaytest
 
 import (
-	"errors"
-	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -63,23 +61,47 @@ func (s *Server) Stop() {
 // Restart stops the server if it runs, and starts it on the same ports and store.
 func (s *Server) Restart() {
 	s.t.Helper()
-	s.Stop()
-	opts := &server.Options{Host: "127.0.0.1", Port: freePort(s.t), NoSigs: true, NoLog: true, JetStream: true, StoreDir: s.store}
+	var err error
+	// A child process holds its parent's closed listeners between fork and exec.
+	for range 5 {
+		s.Stop()
+		if err = s.start(); err == nil || !strings.Contains(err.Error(), syscall.EADDRINUSE.Error()) {
+			break
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	must(s.t, "starting the server", err)
+}
+
+func (s *Server) start() error {
+	opts := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true, JetStream: true, StoreDir: s.store}
 	for _, option := range s.options {
 		option(s.t, opts)
 	}
-	if was := s.opts; was != nil {
-		opts.Port, opts.Cluster.Port = was.Port, was.Cluster.Port
-		opts.LeafNode.Port, opts.Websocket.Port = was.LeafNode.Port, was.Websocket.Port
+	for i, port := range ports(opts) {
+		if s.opts != nil {
+			*port = *ports(s.opts)[i]
+		} else if *port == server.RANDOM_PORT {
+			*port = Port(s.t)
+		}
 	}
-	var err error
-	s.Server, err = server.NewServer(opts)
-	must(s.t, "creating the server", err)
-	s.opts = opts
+	created, err := server.NewServer(opts)
+	if err != nil {
+		return err
+	}
+	s.Server, s.opts = created, opts
+	failed := make(failures, 1)
+	s.SetLogger(failed, false, false)
 	s.Start()
-	if !s.ReadyForConnections(patience) {
-		must(s.t, "starting the server", errors.New("it is not ready"))
+	waitFor(s.t, "the server to be ready", func() bool { return len(failed) > 0 || s.ReadyForConnections(time.Millisecond) })
+	if len(failed) > 0 {
+		return <-failed
 	}
+	return nil
+}
+
+func ports(o *server.Options) []*int {
+	return []*int{&o.Port, &o.Cluster.Port, &o.LeafNode.Port, &o.Websocket.Port, &o.Gateway.Port}
 }
 
 // URL returns the address for clients.
@@ -102,17 +124,4 @@ func (s *Server) Connect(t testing.TB, options ...nats.Option) *nats.Conn {
 func (s *Server) Host(t testing.TB, name string, setup ...Setup) *core.Host {
 	t.Helper()
 	return Start(t, core.Config{Name: name, Conn: s.Connect(t)}, setup...)
-}
-
-// freePort finds a port below the range that outgoing connections draw from, so
-// that none of them takes it before the server starts or while it restarts.
-func freePort(t testing.TB) int {
-	t.Helper()
-	var port int
-	waitFor(t, "a free port", func() bool {
-		port = 10000 + rand.IntN(22000)
-		l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
-		return err == nil && l.Close() == nil
-	})
-	return port
 }

@@ -2,7 +2,7 @@ package main
 
 import (
 	"bytes"
-	"net"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/patchbay-go/patchbay/app"
+	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
 const (
@@ -121,10 +122,7 @@ func (d *daemon) stop() {
 // freeAddresses returns loopback addresses that nothing listens on.
 func freeAddresses(t *testing.T, n int) (addresses []string) {
 	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		require.NoError(t, err)
-		defer listener.Close()
-		addresses = append(addresses, listener.Addr().String())
+		addresses = append(addresses, fmt.Sprint("127.0.0.1:", patchbaytest.Port(t)))
 	}
 	return addresses
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +18,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
 const patience = time.Minute
@@ -26,7 +27,6 @@ const patience = time.Minute
 // shop is the built binary, running from the committed config files.
 type shop struct {
 	binary, data          string
-	ports                 []string
 	httpPort              string
 	gateway, germanTaxOps string // HTTP URLs
 	servers               string // NATS URLs
@@ -42,27 +42,16 @@ func build(t *testing.T) string {
 
 func newShop(t *testing.T, binary string) *shop {
 	s := &shop{binary: binary, data: t.TempDir(), stop: map[string]func(){}}
-	// The ports lie below the range that the system gives to connections and to other tests' listeners.
-	for port := 20000 + syscall.Getpid()%500*20; len(s.ports) < 20; port++ {
-		require.Less(t, port, 32768, "no free ports")
-		if listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port)); err == nil {
-			require.NoError(t, listener.Close())
-			s.ports = append(s.ports, strconv.Itoa(port))
-		}
-	}
-	s.httpPort = s.port()
+	s.httpPort = freePort(t)
 	s.gateway = "http://127.0.0.1:" + s.httpPort
 	return s
 }
 
-func (s *shop) port() (port string) {
-	port, s.ports = s.ports[0], s.ports[1:]
-	return port
-}
+func freePort(t *testing.T) string { return strconv.Itoa(patchbaytest.Port(t)) }
 
 func startMonolith(t *testing.T, binary string) *shop {
 	s := newShop(t, binary)
-	port, ops := s.port(), s.port()
+	port, ops := freePort(t), freePort(t)
 	s.servers, s.germanTaxOps = "nats://127.0.0.1:"+port, "http://127.0.0.1:"+ops
 	s.run(t, "shop", "monolith.yaml", "PORT="+port, "OPS_PORT="+ops)
 	eventually(t, func(c *assert.CollectT) { get(c, s.gateway+"/openapi.json") }) // the gateway opens last
@@ -71,11 +60,11 @@ func startMonolith(t *testing.T, binary string) *shop {
 
 func startCluster(t *testing.T, binary string) *shop {
 	s := newShop(t, binary)
-	routePorts := []string{s.port(), s.port(), s.port()}
+	routePorts := []string{freePort(t), freePort(t), freePort(t)}
 	routes := `["nats://127.0.0.1:` + strings.Join(routePorts, `","nats://127.0.0.1:`) + `"]`
 	var urls []string
 	for i, routePort := range routePorts {
-		name, port := fmt.Sprint("node", i+1), s.port()
+		name, port := fmt.Sprint("node", i+1), freePort(t)
 		s.run(t, name, "cluster/nats/node.yaml", "NODE="+name, "PORT="+port, "ROUTE_PORT="+routePort, "ROUTES="+routes)
 		urls = append(urls, "nats://127.0.0.1:"+port)
 	}
@@ -99,7 +88,7 @@ func startCluster(t *testing.T, binary string) *shop {
 func (s *shop) startServices(t *testing.T, names ...string) map[string]string {
 	urls := map[string]string{}
 	for _, name := range names {
-		ops := s.port()
+		ops := freePort(t)
 		urls[name] = "http://127.0.0.1:" + ops
 		s.run(t, name, "cluster/"+name+".yaml", "NATS_URL="+s.servers, "OPS_PORT="+ops)
 	}

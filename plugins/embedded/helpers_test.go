@@ -120,7 +120,5 @@ func takePort(t *testing.T) net.Listener {
 
 func freeAddress(t *testing.T) string {
 	t.Helper()
-	l := takePort(t)
-	require.NoError(t, l.Close())
-	return l.Addr().String()
+	return fmt.Sprint("127.0.0.1:", patchbaytest.Port(t))
 }

@@ -1,0 +1,41 @@
+package patchbaytest
+
+import (
+	"fmt"
+	"net"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestAPortIsHandedOutOnce(t *testing.T) {
+	// Among 22,000 ports, 700 draws with no memory would all but surely repeat one.
+	seen := map[int]bool{}
+	for range 700 {
+		seen[Port(t)] = true
+	}
+	assert.Len(t, seen, 700)
+}
+
+func TestARestartKeepsEveryPort(t *testing.T) {
+	s := NewServer(t, Config(`websocket { listen: "127.0.0.1:-1", no_tls: true }`))
+	url, websocket := s.URL(), s.WebsocketURL()
+	s.Restart()
+	assert.Equal(t, url, s.URL())
+	assert.Equal(t, websocket, s.WebsocketURL())
+}
+
+func TestAFailedStartNamesItsCause(t *testing.T) {
+	port := Port(t)
+	taken, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+	require.NoError(t, err)
+	defer taken.Close()
+	s := &Server{t: t, store: t.TempDir(), options: []ServerOption{Options(func(o *server.Options) { o.Port = port })}}
+	defer s.Stop()
+	assert.ErrorContains(t, s.start(), fmt.Sprint(port))
+}
