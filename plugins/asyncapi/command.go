@@ -15,7 +15,7 @@ var command = core.Command{
 	Summary: "Print an AsyncAPI 3 document for this program, or with --server for the running system",
 	Setup: func(flags *flag.FlagSet) func(context.Context, core.Console) error {
 		asYAML := flags.Bool("yaml", false, "print YAML instead of JSON")
-		wait := flags.Duration("wait", time.Second, "how long running services have to answer")
+		wait := flags.Duration("wait", time.Second, "how long to wait for one more service to answer")
 		return func(ctx context.Context, console core.Console) error {
 			encode := Document.JSON
 			switch {
@@ -51,7 +51,7 @@ func documentFor(ctx context.Context, console core.Console, wait time.Duration) 
 	if err != nil {
 		return Document{}, err
 	}
-	d, warnings, err := Discover(ctx, client.Conn(), wait)
+	d, warnings, err := Discover(ctx, client, wait)
 	for _, warning := range warnings {
 		fmt.Fprintln(console.Err(), "warning:", warning)
 	}

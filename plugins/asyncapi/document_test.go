@@ -213,8 +213,8 @@ func TestDescribesEachSortOfRoute(t *testing.T) {
 func TestDescribesTheRunningSystem(t *testing.T) {
 	server := patchbaytest.NewServer(t)
 	nc := server.Connect(t)
-	_, _, err := asyncapi.Discover(t.Context(), nc, time.Second)
-	require.ErrorContains(t, err, "no service answered")
+	_, _, err := asyncapi.Discover(t.Context(), server.Host(t, "client"), time.Millisecond)
+	require.ErrorContains(t, err, "no service with a route answered")
 
 	own := asJSON(t, describe(t, server.Host(t, "shop", plugin(asyncapi.Config{}), shop(asListed))))
 	server.Host(t, "shop", plugin(asyncapi.Config{}), shop(slices.Reverse))
@@ -229,8 +229,8 @@ func TestDescribesTheRunningSystem(t *testing.T) {
 
 	client, err := nats.Connect(strings.Replace(server.URL(), "://", "://someone:hunter2@", 1))
 	require.NoError(t, err)
-	defer client.Close()
-	d, warnings, err := asyncapi.Discover(t.Context(), client, 2*time.Second)
+	t.Cleanup(client.Close)
+	d, warnings, err := asyncapi.Discover(t.Context(), patchbaytest.Start(t, core.Config{Conn: client}), 2*time.Second)
 	require.NoError(t, err)
 	text := asJSON(t, d)
 	assert.NotRegexp(t, "someone|hunter2", text)

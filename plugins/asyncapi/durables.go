@@ -1,12 +1,16 @@
 package asyncapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/patchbay-go/patchbay/connect"
+	"github.com/patchbay-go/patchbay/core"
 )
 
 // Keys in the metadata of a consumer that the streaming plugin has made.
@@ -20,8 +24,8 @@ const listTime = 3 * time.Second
 
 // durables lists durable subscriptions by their JetStream consumers, because
 // their routes are local and so not in discovery.
-func durables(ctx context.Context, nc *nats.Conn) (found []endpoint, _ error) {
-	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(listTime))
+func durables(ctx context.Context, h *core.Host) (found []endpoint, _ error) {
+	js, err := jetStreamOf(h)
 	if err != nil {
 		return nil, err
 	}
@@ -50,6 +54,15 @@ func durables(ctx context.Context, nc *nats.Conn) (found []endpoint, _ error) {
 		errs = append(errs, err)
 	}
 	return found, errors.Join(errs...)
+}
+
+func jetStreamOf(h *core.Host) (jetstream.JetStream, error) {
+	where, _ := core.Decoration[connect.JetStream](h)
+	timeout := jetstream.WithDefaultTimeout(listTime)
+	if where.Domain != "" {
+		return jetstream.NewWithDomain(h.Conn(), where.Domain, timeout)
+	}
+	return jetstream.NewWithAPIPrefix(h.Conn(), cmp.Or(where.APIPrefix, jetstream.DefaultAPIPrefix), timeout)
 }
 
 func appendDurable(found []endpoint, consumer jetstream.ConsumerConfig) []endpoint {

@@ -5,15 +5,11 @@ package survey
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/micro"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/patchbay-go/patchbay/core"
@@ -67,8 +63,13 @@ func Routes(ctx context.Context, host *core.Host, topic string, quiet time.Durat
 		}
 		topics[topic] = true
 	}
-	if err := s.discover(ctx, quiet); err != nil {
+	services, warnings, err := host.Discover(ctx, core.Query{Quiet: quiet, Stats: true})
+	if err != nil {
 		return Result{}, err
+	}
+	s.warnings = warnings
+	for _, service := range services {
+		s.addService(service)
 	}
 	wanted := func(r *Route) bool { _, meet := pattern.Meet(topic, r.Topic); return topic == "" || meet }
 	for _, r := range s.routes {
@@ -106,62 +107,26 @@ func (s *survey) add(k key, instance string) *Route {
 	return s.routes[k]
 }
 
-func (s *survey) discover(ctx context.Context, quiet time.Duration) error {
-	nc := s.host.Conn()
-	inbox, err := nc.SubscribeSync(nc.NewInbox())
-	if err != nil {
-		return err
+func (s *survey) addService(service core.Service) {
+	for _, route := range service.Routes {
+		r := s.add(key{cmp.Or(route.Pattern, "topic:"+route.Topic), kindOf(route.RouteInfo), service.Instance.Service}, service.Instance.ID)
+		r.Topic, r.Calls, r.Errors, r.Busy = route.Topic, r.Calls+int(route.Stats.Calls), r.Errors+int(route.Stats.Errors), r.Busy+route.Stats.Busy
 	}
-	defer inbox.Unsubscribe() //nolint:errcheck // the command is ending
-	subject, err := micro.ControlSubject(micro.StatsVerb, "", "")
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, s.host.Config().Timeout+quiet)
-	defer cancel()
-	// Flush reports a denied publish, which would else look like an empty system.
-	if err := errors.Join(nc.PublishRequest(subject, inbox.Subject, nil), s.host.Flush(ctx)); err != nil {
-		return fmt.Errorf("asking %s: %w", subject, err)
-	}
-	for {
-		next, cancel := context.WithTimeout(ctx, quiet)
-		msg, err := inbox.NextMsgWithContext(next)
-		cancel()
-		switch {
-		case ctx.Err() != nil:
-			return fmt.Errorf("reading the answers to %s: %w", subject, ctx.Err())
-		case errors.Is(err, context.DeadlineExceeded), errors.Is(err, nats.ErrNoResponders):
-			return nil
-		case err != nil:
-			return err
-		}
-		var stats micro.Stats
-		if json.Unmarshal(msg.Data, &stats) != nil || stats.ID == "" {
-			s.warnings = append(s.warnings, "an answer to "+subject+" could not be read")
-			continue
-		}
-		s.addStats(stats)
+	for text, waitsFor := range service.Reserved {
+		s.add(key{text, action, waitsFor}, "")
 	}
 }
 
-func (s *survey) addStats(stats micro.Stats) {
-	for _, e := range stats.Endpoints {
-		if e == nil {
-			continue
-		}
-		var labels map[string]string
-		_ = json.Unmarshal(e.Data, &labels) // other services put anything there
-		r := s.add(key{cmp.Or(labels[core.InfoPattern], "topic:"+e.Subject), cmp.Or(labels[core.InfoKind], "micro"), stats.Name}, stats.ID)
-		r.Topic, r.Calls, r.Errors, r.Busy = e.Subject, r.Calls+e.NumRequests, r.Errors+e.NumErrors, r.Busy+e.ProcessingTime
+func kindOf(route core.RouteInfo) string {
+	switch {
+	case route.Pattern == "":
+		return "micro"
+	case route.Broadcast:
+		return "broadcast"
+	case route.Listener:
+		return "listener"
 	}
-	var reserved map[string]string
-	_ = json.Unmarshal([]byte(stats.Metadata[core.InfoReserved]), &reserved) // mostly absent
-	for text, service := range reserved {
-		s.add(key{text, action, service}, "")
-	}
-	if omitted := stats.Metadata[core.InfoOmitted]; omitted != "" {
-		s.warnings = append(s.warnings, fmt.Sprintf("service %q had no room for the counts of %s routes", stats.Name, omitted))
-	}
+	return action
 }
 
 // readTables adds the holders that discovery missed, as it does those that may not answer it.
