@@ -190,7 +190,7 @@ func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
 	if err := h.newOutgoing(ctx, &out, req); err != nil {
 		return nil, err
 	}
-	if t := h.transports[req.Topic]; t != nil && !req.opts.local {
+	if t := h.transportOf(req.Topic); t != nil && !req.opts.local {
 		return h.carry(ctx, t, *req, &out)
 	}
 	if req.Kind == KindEvent {

@@ -41,6 +41,7 @@ type Host struct {
 	observers               int     // serveLayers that read no field
 	caller                  Handler // nil without middleware
 	transports              map[string]*Transport
+	wildTransports          []string // its keys that have wildcards, in order
 	inbox, inboxPrefix      string
 	started                 time.Time
 

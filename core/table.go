@@ -98,6 +98,9 @@ func (h *Host) Instances(ctx context.Context, pattern string, in any) (list []In
 	if err := h.message(&req, pattern, in); err != nil {
 		return nil, err
 	}
+	if h.transportOf(req.Topic) != nil {
+		return nil, refuse(ErrInvalid, "topic %q speaks another protocol, which cannot list or gather from its instances", req.Topic)
+	}
 	err = h.visit(ctx, req.Topic, func() error {
 		holders, err := h.dir.Holders(req.Topic, req.Body)
 		if err != nil {

@@ -42,7 +42,7 @@ type group struct {
 
 // onNATS reports whether the host itself subscribes for the route.
 func (r *Route) onNATS() bool {
-	return !r.opts.local && r.host.transports[r.pattern.Topic] == nil
+	return !r.opts.local && r.host.transportOf(r.pattern.Topic) == nil
 }
 
 // activate makes registered routes reachable.
@@ -52,7 +52,7 @@ func (h *Host) activate(ctx context.Context, routes []*Route) error {
 		r.prepare()
 		h.index(r)
 		name := r.pattern.Topic
-		if t := h.transports[name]; t != nil && !r.opts.local {
+		if t := h.transportOf(name); t != nil && !r.opts.local {
 			var err error
 			if r.unsubscribe, err = t.Serve(ctx, r); err != nil {
 				return fmt.Errorf("route %s: %w", r.pattern, err)

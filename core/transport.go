@@ -21,20 +21,23 @@ type Transport struct {
 	Serve func(context.Context, *Route) (stop func(context.Context) error, err error)
 }
 
-// SetTransport gives a literal topic to a Transport.
+// SetTransport gives a topic to a Transport. With wildcards it takes every call
+// and route that the topic covers, unless one has a transport of its own.
 func (h *Host) SetTransport(topic string, t Transport) error {
 	wild, err := pattern.CheckTopic(topic)
 	switch {
 	case err != nil:
 		return ErrInvalid.Withf("%w", err)
-	case wild || t.Send == nil || t.Serve == nil:
-		return ErrInvalid.Withf("a transport needs Send, Serve and a topic without wildcards")
+	case t.Send == nil || t.Serve == nil:
+		return ErrInvalid.Withf("a transport needs Send and Serve")
 	}
 	return h.beforeStart(func() error {
 		if h.transports[topic] != nil {
 			return ErrInvalid.Withf("topic %q already has a transport", topic)
 		}
-		h.transports[topic] = &t
+		if h.transports[topic] = &t; wild {
+			h.wildTransports = append(h.wildTransports, topic)
+		}
 		return nil
 	})
 }

@@ -41,7 +41,7 @@ var winnerBodies = sync.Pool{New: func() any { return new([]byte) }}
 
 func (h *Host) winnerOf(ctx context.Context, req *Request) (Winner, error) {
 	self := Instance{h.id, h.cfg.Name}
-	if h.state.Load() != created && h.transports[req.Topic] != nil {
+	if h.state.Load() != created && h.transportOf(req.Topic) != nil {
 		m, err := h.matchOwn(req, &h.exposed)
 		if err != nil {
 			return Winner{}, err
