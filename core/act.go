@@ -147,6 +147,7 @@ type outgoing struct {
 	relayed   bool
 	group     *string // of a relayed call from the topic subject
 	actionRan bool    // for an event, in this host
+	delivered bool    // a route of this host has taken the event
 
 	replyHeader nats.Header
 }
@@ -185,16 +186,25 @@ func (h *Host) newOutgoing(ctx context.Context, out *outgoing, req *Request) *Er
 	return checkMetaSize(out.frame.Meta)
 }
 
+// failed keeps an event that some route has from reading as safe to send again.
+func (out *outgoing) failed(err *Error) *Error {
+	if err != nil && out.delivered {
+		err.NotRun = false
+	}
+	return err
+}
+
 func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
 	var out outgoing
 	if err := h.newOutgoing(ctx, &out, req); err != nil {
 		return nil, err
 	}
 	if t := h.transportOf(req.Topic); t != nil && !req.opts.local {
-		return h.carry(ctx, t, *req, &out)
+		body, err := h.carry(ctx, t, *req, &out)
+		return body, out.failed(err)
 	}
 	if req.Kind == KindEvent {
-		return nil, h.publish(&out)
+		return nil, out.failed(h.publish(&out))
 	}
 	return h.route(ctx, &out)
 }

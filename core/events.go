@@ -53,10 +53,9 @@ func (h *Host) publishHere(out *outgoing, everyone bool) *Error {
 	for _, r := range routes {
 		if got := h.offerEvent(r, c.copy(), hasTopic || t.HasTopic); got.err != nil {
 			err = got.err
+		} else {
+			out.delivered = true
 		}
-	}
-	if err != nil && len(routes) > 1 {
-		err.NotRun = false
 	}
 	return err
 }
