@@ -30,7 +30,7 @@ type Retry struct {
 	Attempts       int           `json:"attempts" default:"3" doc:"Tries of one call, the first included; 1 for no retries."`
 	Backoff        time.Duration `json:"backoff" default:"50ms" doc:"Longest pause before the first retry. It doubles for each further one."`
 	MaxBackoff     time.Duration `json:"max_backoff" default:"2s" doc:"Longest pause before any retry."`
-	AttemptTimeout time.Duration `json:"attempt_timeout" doc:"Gives up on a try of an idempotent act after this long, unless it is the last."`
+	AttemptTimeout time.Duration `json:"attempt_timeout" doc:"Gives up on a try of an idempotent act after this long, if another can follow."`
 	Budget         float64       `json:"budget" default:"0.1" doc:"Retries that each call earns."`
 	Reserve        int           `json:"reserve" default:"10" doc:"Retries that can be saved up, and that a host starts with."`
 }

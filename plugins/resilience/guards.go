@@ -18,7 +18,7 @@ import (
 func (p *policy) permit(ctx context.Context, req *core.Request) (done func(error), err error) {
 	guarded := p.breaker != nil && (req.Kind == core.KindAct || req.Kind == core.KindStream)
 	if guarded && p.breaker.State() == gobreaker.StateOpen {
-		return nil, p.refuse(core.ErrUnavailable, ErrOpen)
+		return nil, p.refuse(req, core.ErrUnavailable, ErrOpen)
 	}
 	if err := p.admit(ctx, req, p.sending); err != nil {
 		return nil, err
@@ -28,7 +28,7 @@ func (p *policy) permit(ctx context.Context, req *core.Request) (done func(error
 		return func(error) {}, nil
 	}
 	if done, err = p.breaker.Allow(); err != nil {
-		return nil, p.refuse(core.ErrUnavailable, ErrOpen)
+		return nil, p.refuse(req, core.ErrUnavailable, ErrOpen)
 	}
 	return done, nil
 }
@@ -96,5 +96,5 @@ func (p *policy) admit(ctx context.Context, req *core.Request, l *limiter) error
 			return notSent(ctx)
 		}
 	}
-	return p.refuse(core.ErrOverloaded, ErrRateLimited)
+	return p.refuse(req, core.ErrOverloaded, ErrRateLimited)
 }

@@ -113,11 +113,12 @@ func (r *Resilience) serve(next core.Handler) core.Handler {
 	}
 }
 
-func (p *policy) refuse(kind *core.Error, why error) error {
+func (p *policy) refuse(req *core.Request, kind *core.Error, why error) error {
 	p.refused.Add(1)
-	e := kind.Withf("%w for %s", why, p.Pattern)
-	e.NotRun = true
-	return e
+	if req.Route != nil {
+		return kind.Withf("%w for %s", why, p.Pattern) // the served call's own error
+	}
+	return core.Refuse(kind, "%w for %s", why, p.Pattern)
 }
 
 // Stats is what one policy has done so far.

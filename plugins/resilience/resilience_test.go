@@ -143,9 +143,44 @@ func TestAHungTryIsCancelledAndRepeated(t *testing.T) {
 		}
 		return ctx.Err()
 	}))
-	caller := s.Host(t, "caller", with(resilience.Retry{Attempts: 2, AttemptTimeout: 500 * time.Millisecond}))
+	caller := s.Host(t, "caller", with(resilience.Retry{Attempts: 2, AttemptTimeout: 2 * time.Second}))
 	require.NoError(t, caller.Act(t.Context(), "topic:a", nil, nil, resilience.Idempotent()))
 	assert.ErrorIs(t, <-ended, context.Canceled)
+}
+
+func TestATryIsGivenUpOnlyForAnother(t *testing.T) {
+	t.Parallel()
+	slow := func(ctx context.Context, _ int64) error {
+		select {
+		case <-ctx.Done():
+		case <-time.After(100 * time.Millisecond):
+		}
+		return ctx.Err()
+	}
+	for lacking, retry := range map[string]resilience.Retry{
+		"budget": {Backoff: time.Microsecond, Reserve: 1},
+		"time":   {Backoff: math.MaxInt64},
+	} {
+		retry.AttemptTimeout = time.Millisecond
+		h := patchbaytest.Host(t, with(retry), serves("topic:a", new(atomic.Int64), slow))
+		for range 3 {
+			require.NoError(t, h.Act(t.Context(), "topic:a", nil, nil, resilience.Idempotent()), lacking)
+		}
+		assert.LessOrEqual(t, stats(h).Retries, int64(1), lacking)
+	}
+}
+
+func TestAnEventThatAListenerGotIsNotRepeated(t *testing.T) {
+	t.Parallel()
+	h := patchbaytest.NewServer(t, patchbaytest.NoJetStream()).Host(t, "publisher", with(quick))
+	_, err := h.On("topic:a", func(context.Context, *core.Request) error { return nil }, core.Local())
+	require.NoError(t, err)
+	h.Conn().Close()
+	err = h.Publish(t.Context(), "topic:a", nil)
+	require.ErrorIs(t, err, core.ErrUnavailable)
+	assert.False(t, core.NotRun(err))
+	assert.Zero(t, stats(h).Retries)
+	assert.True(t, core.NotRun(h.Publish(t.Context(), "topic:b", nil)))
 }
 
 // threeHops returns how often the failing end of a chain is reached by so many calls to its start.
@@ -189,7 +224,7 @@ func TestTheBreakerOpensAndRecovers(t *testing.T) {
 	var calls atomic.Int64
 	var healthy atomic.Bool
 	h := patchbaytest.Host(t,
-		with(resilience.Retry{Attempts: 1}, resilience.Policy{Pattern: "topic:tax,country:DE", Breaker: resilience.Breaker{MinCalls: 4, Window: time.Hour, Cooldown: time.Second}}),
+		with(resilience.Retry{Attempts: 1}, resilience.Policy{Pattern: "topic:tax,country:DE", Breaker: resilience.Breaker{MinCalls: 4, Window: time.Hour, Cooldown: 2 * time.Second}}),
 		serves("topic:tax", new(atomic.Int64), always(nil)),
 		serves("topic:tax,country:DE", &calls, func(context.Context, int64) error {
 			if healthy.Load() {
@@ -220,7 +255,10 @@ func TestOnlyAServicesFailuresOpenTheBreaker(t *testing.T) {
 		serves("topic:a", new(atomic.Int64), always(core.NewError(409, "Taken", "taken"))))
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
+	late, cancel := context.WithDeadline(t.Context(), time.Now())
+	defer cancel()
 	for range 5 {
+		require.ErrorIs(t, h.Act(late, "topic:a", nil, nil), context.DeadlineExceeded)
 		require.ErrorIs(t, h.Act(gone, "topic:a", nil, nil), context.Canceled)
 		require.EqualError(t, h.Act(t.Context(), "topic:a", nil, nil), "taken")
 	}
@@ -269,6 +307,13 @@ func TestARefusalOfANestedCallIsNotTheOuterCalls(t *testing.T) {
 	require.ErrorIs(t, err, core.ErrDownstream)
 	assert.False(t, core.NotRun(err))
 	assert.EqualValues(t, 2, calls.Load())
+
+	// As a durable publish does.
+	require.NoError(t, serves("topic:own", &calls, func(ctx context.Context, _ int64) error {
+		_, err := h.Intercept(ctx, &core.Request{Kind: core.KindDurable, Topic: "inner"}, nil)
+		return err
+	})(h))
+	require.ErrorIs(t, h.Act(t.Context(), "topic:own", nil, nil), core.ErrDownstream)
 }
 
 func TestBadSettingsAreNamed(t *testing.T) {

@@ -42,6 +42,9 @@ func (p *policy) retry(ctx context.Context, req *core.Request, next core.Handler
 	if req.Kind == core.KindGather || req.Kind == core.KindDurable {
 		attempts = 1 // the one asks a certain instance, the other has retries of its own
 	}
+	if ctx.Err() != nil {
+		return next(ctx, req) // the host refuses it, which says nothing about the service
+	}
 	b.earn(p.Retry.Budget)
 
 	var failure error
@@ -55,21 +58,23 @@ func (p *policy) retry(ctx context.Context, req *core.Request, next core.Handler
 			}
 			break // the earlier failure says more
 		}
-		var limit time.Duration
-		if repeatable && try < attempts {
-			limit = p.Retry.AttemptTimeout
+		pause := rand.N(max(ceiling, 1))
+		var result any
+		var paid bool // the next try has its share of the budget
+		if repeatable && try < attempts && p.Retry.AttemptTimeout > 0 {
+			result, paid, err = p.limitedAttempt(ctx, req, next, done, b, pause)
+		} else {
+			result, err = attempt(ctx, req, next, done)
 		}
-		result, err := attempt(ctx, req, next, limit, done)
 		if err == nil {
 			return result, nil
 		}
 		e := core.AsError(err)
 		failure, mayHaveRun = err, mayHaveRun || !e.NotRun
-		pause := rand.N(ceiling + 1)
 		if try >= attempts || !worthRetrying(e, repeatable) || ctx.Err() != nil || pause >= time.Until(req.Deadline()) {
 			break
 		}
-		if !b.spend(p.Retry.Reserve) {
+		if !paid && !b.spend(p.Retry.Reserve) {
 			p.overBudget.Add(1)
 			break
 		}
@@ -104,22 +109,33 @@ func nested(e *core.Error) bool { return len(e.Hops) > 1 || e.Name == core.ErrDo
 
 var errAttemptTimeout = errors.New("attempt timeout")
 
-// attempt makes one try, of at most limit unless that is 0, and tells done how it went.
-func attempt(ctx context.Context, req *core.Request, next core.Handler, limit time.Duration, done func(error)) (result any, err error) {
+// attempt makes one try, and tells done how it went.
+func attempt(ctx context.Context, req *core.Request, next core.Handler, done func(error)) (result any, err error) {
 	err = core.ErrInternal // stays if next panics
 	defer func() { done(err) }()
-	if limit == 0 {
-		return next(ctx, req)
-	}
+	return next(ctx, req)
+}
+
+// limitedAttempt gives a try up at the attempt timeout, if there is time and
+// budget for another after the pause. Otherwise this one is the last, and runs on.
+func (p *policy) limitedAttempt(ctx context.Context, req *core.Request, next core.Handler, done func(error), b *budget, pause time.Duration) (result any, paid bool, err error) {
+	limit, deadline := p.Retry.AttemptTimeout, req.Deadline()
 	// Cancelled rather than timed out: only a cancellation stops the handler before the call's deadline.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer time.AfterFunc(limit, func() { cancel(errAttemptTimeout) }).Stop()
-	result, err = next(ctx, req)
-	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errAttemptTimeout) {
-		err = core.AsError(context.DeadlineExceeded).Withf("no reply within attempt_timeout, %s", limit)
-	}
-	return result, err
+	defer time.AfterFunc(limit, func() {
+		if pause < time.Until(deadline) && b.spend(p.Retry.Reserve) {
+			cancel(errAttemptTimeout)
+		}
+	}).Stop()
+	result, err = attempt(ctx, req, func(ctx context.Context, req *core.Request) (any, error) {
+		result, err := next(ctx, req)
+		if paid = errors.Is(context.Cause(ctx), errAttemptTimeout); paid && errors.Is(err, context.Canceled) {
+			err = core.AsError(context.DeadlineExceeded).Withf("no reply within attempt_timeout, %s", limit)
+		}
+		return result, err
+	}, done)
+	return result, paid, err
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
