@@ -1,9 +1,16 @@
 package embedded_test
 
 import (
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -77,19 +84,56 @@ func TestOtherProcesses(t *testing.T) {
 			if tc.login != nil {
 				_, err := nats.Connect(s.URL())
 				require.ErrorIs(t, err, nats.ErrAuthorization)
+				for _, wrong := range []nats.Option{nats.UserInfo("me", ""), nats.UserInfo("me", "other"), nats.Token("other")} {
+					_, err = nats.Connect(s.URL(), wrong)
+					require.ErrorIs(t, err, nats.ErrAuthorization)
+				}
 			}
 			nc, err := nats.Connect(s.URL(), tc.login, nats.Timeout(wait))
 			require.NoError(t, err)
 			t.Cleanup(nc.Close)
 			awaitPong(t, patchbaytest.Start(t, core.Config{Name: "caller", Conn: nc}))
+			assert.False(t, s.NATS().NonceRequired(), "older clients give up on a nonce that they cannot sign")
 			_, err = nc.Request(varz, nil, wait)
 			require.ErrorIs(t, err, nats.ErrNoResponders)
 
 			system, err := s.System(t.Context())
 			require.NoError(t, err)
 			_, err = system.Request(varz, nil, wait)
-			assert.NoError(t, err)
+			require.NoError(t, err)
+			_, err = nats.Connect(s.URL(), nats.UserInfo(system.Opts.User, system.Opts.Password))
+			assert.ErrorIs(t, err, nats.ErrAuthorization, "the process's own users work only inside it")
 		})
 	}
 	assert.ErrorContains(t, validate(t, embedded.Config{}, two), "one of: A, B")
+}
+
+func TestTheProcessGetsPastOtherKindsOfLogin(t *testing.T) {
+	account, err := nkeys.CreateAccount()
+	require.NoError(t, err)
+	issuer, err := account.PublicKey()
+	require.NoError(t, err)
+
+	web := httptest.NewTLSServer(nil) // for its certificate
+	web.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(web.TLS.Certificates[0].PrivateKey)
+	require.NoError(t, err)
+	both := filepath.Join(t.TempDir(), "server.pem")
+	require.NoError(t, os.WriteFile(both, append(
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: web.Certificate().Raw}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...), 0o600))
+
+	for name, file := range map[string]string{
+		"callout":        fmt.Sprintf("authorization { user: me, password: pw, auth_callout { issuer: %s, auth_users: [me] } }", issuer),
+		"verify":         fmt.Sprintf("tls { cert_file: %[1]q, key_file: %[1]q, ca_file: %[1]q, verify: true }", both),
+		"verify_and_map": fmt.Sprintf("tls { cert_file: %[1]q, key_file: %[1]q, ca_file: %[1]q, verify_and_map: true }\nauthorization { users: [{user: me}] }", both),
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := start(t, embedded.Config{Listen: "0"}, file)
+			hostOn(t, s, "server", addPing)
+			awaitPong(t, hostOn(t, s, "caller"))
+			_, err := s.System(t.Context())
+			require.NoError(t, err)
+		})
+	}
 }

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,13 +10,14 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
 
+	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
 )
 
-// keys are the seeds of the process's own users. They are new at each start,
+// keys are the credentials of the process's own users. They are new at each start,
 // and the server takes them only over the in-process connection.
 type keys struct {
-	host, system core.Secret
+	host, system connect.Config
 }
 
 // admit lets the process in, and others as the settings and the file say.
@@ -117,20 +119,40 @@ func findAccount(o *server.Options, name string) *server.Account {
 	return nil
 }
 
-// addUser adds an nkey, because a user with a password would displace a
-// file's single user, and would need a certificate under verify_and_map.
-func addUser(o *server.Options, account *server.Account) (core.Secret, error) {
+// addUser adds a user that works only in the process. It has a password, because
+// any nkey user makes the server greet every client with a nonce, and older ones,
+// such as Node's nats 1.2, give up unless they can sign it.
+func addUser(o *server.Options, account *server.Account) (own connect.Config, err error) {
+	inProcess := map[string]struct{}{"IN_PROCESS": {}}
+	var name string
+	if o.TLSMap || o.Websocket.TLSMap || o.MQTT.TLSMap || o.LeafNode.TLSMap {
+		// Under verify_and_map a user with a password would need a certificate.
+		if name, own.Seed, err = newNkey(); err != nil {
+			return own, err
+		}
+		o.Nkeys = append(o.Nkeys, &server.NkeyUser{Nkey: name, Account: account, AllowedConnectionTypes: inProcess})
+	} else {
+		if o.Username != "" {
+			// Beside a list of users, nats-server no longer looks at the single one.
+			o.Users = append(o.Users, &server.User{Username: o.Username, Password: o.Password, ProxyRequired: o.ProxyRequired})
+			o.Username, o.Password = "", ""
+		}
+		name = "patchbay-" + rand.Text()
+		own.User, own.Password = name, core.Secret(rand.Text())
+		o.Users = append(o.Users, &server.User{Username: name, Password: string(own.Password), Account: account, AllowedConnectionTypes: inProcess})
+	}
+	if o.AuthCallout != nil {
+		o.AuthCallout.AuthUsers = append(o.AuthCallout.AuthUsers, name)
+	}
+	return own, nil
+}
+
+func newNkey() (public string, seed core.Secret, err error) {
 	key, err := nkeys.CreateUser()
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	public, publicErr := key.PublicKey()
-	seed, seedErr := key.Seed()
-	o.Nkeys = append(o.Nkeys, &server.NkeyUser{
-		Nkey: public, Account: account, AllowedConnectionTypes: map[string]struct{}{"IN_PROCESS": {}},
-	})
-	if o.AuthCallout != nil {
-		o.AuthCallout.AuthUsers = append(o.AuthCallout.AuthUsers, public)
-	}
-	return core.Secret(seed), errors.Join(publicErr, seedErr)
+	text, seedErr := key.Seed()
+	return public, core.Secret(text), errors.Join(publicErr, seedErr)
 }

@@ -22,19 +22,19 @@ func (s *Server) Connect(ctx context.Context, options ...nats.Option) (*nats.Con
 
 // System opens an in-process connection to the system account. Stop closes it.
 func (s *Server) System(ctx context.Context) (*nats.Conn, error) {
-	if s.Running() && s.keys.system == "" {
+	if s.Running() && !s.keys.system.HasCredentials() {
 		return nil, errors.New("the " + description + " has no system user: its config file has an operator, or no system account")
 	}
 	return s.dial(ctx, s.keys.system, []nats.Option{nats.Name(s.name + "-system")})
 }
 
-func (s *Server) dial(ctx context.Context, seed core.Secret, options []nats.Option) (*nats.Conn, error) {
+func (s *Server) dial(ctx context.Context, user connect.Config, options []nats.Option) (*nats.Conn, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopped != nil || !s.Running() {
 		return nil, errNotRunning
 	}
-	nc, err := connect.Dial(ctx, connect.Config{Seed: seed}, s.log, append(options, nats.InProcessServer(s.nats))...)
+	nc, err := connect.Dial(ctx, user, s.log, append(options, nats.InProcessServer(s.nats))...)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func (s *Server) Decorate(host *core.Host) error {
 		return err
 	}
 	host.AddCheck(id, s.check)
-	if s.keys.system == "" {
+	if !s.keys.system.HasCredentials() {
 		return nil
 	}
 	return core.Decorate(host, connect.System(s.System))

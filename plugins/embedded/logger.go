@@ -30,7 +30,7 @@ func (logger) Tracef(string, ...any) {}
 func (l logger) Warnf(format string, args ...any) {
 	level := slog.LevelWarn
 	if strings.HasPrefix(format, "Plaintext passwords detected") {
-		level = slog.LevelDebug // the anonymous user's empty password sets it off
+		level = slog.LevelDebug // the process's own users set it off
 	}
 	l.print(level, format, args)
 }

@@ -69,8 +69,8 @@ func (c Config) offerServer(supply *connect.Supply, req connect.Request) error {
 	}
 	cfg := &supply.Config
 	cfg.TLS, cfg.SocksProxy = connect.TLS{}, ""
-	if s.keys.host != "" {
-		cfg.User, cfg.Password, cfg.Token, cfg.NKey, cfg.Creds, cfg.JWT, cfg.Seed = "", "", "", "", "", "", s.keys.host
+	if own := s.keys.host; own.HasCredentials() {
+		cfg.User, cfg.Password, cfg.Token, cfg.NKey, cfg.Creds, cfg.JWT, cfg.Seed = own.User, own.Password, "", "", "", "", own.Seed
 	} else if !cfg.HasCredentials() {
 		return errors.New("config_file has an operator, so the host needs nats.creds")
 	}
