@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync/atomic"
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
@@ -51,7 +52,7 @@ func (v *Validator) guard(route *core.Route) (opts []core.RouteOption, err error
 		}
 	}
 
-	// A stream's chunks do not pass through middleware.
+	// A stream's sender does not call core.CheckChunk.
 	streamed := info.Notes["patchbay.stream"] != ""
 	if streamed && given.reply != nil {
 		return nil, errors.New("the chunks of a streamed reply cannot be checked against a reply schema")
@@ -79,7 +80,7 @@ func (v *Validator) guard(route *core.Route) (opts []core.RouteOption, err error
 		opts = append(opts, core.Use(checkRequests(request, request.undeclared(fields))))
 	}
 	if reply != nil && !info.Listener {
-		opts = append(opts, core.Use(v.checkReplies(reply)))
+		opts = append(opts, core.Use(v.checkReplies(reply, streamed)))
 	}
 	return opts, nil
 }
@@ -108,11 +109,23 @@ func checkRequests(c *checker, ignored []string) core.Middleware {
 	}
 }
 
-func (v *Validator) checkReplies(c *checker) core.Middleware {
+// checkReplies checks what a handler returns, and each chunk that it sends before.
+func (v *Validator) checkReplies(c *checker, streamed bool) core.Middleware {
 	return func(next core.Handler) core.Handler {
 		return func(ctx context.Context, req *core.Request) (any, error) {
-			result, err := next(ctx, req)
-			if err != nil || req.Kind == core.KindEvent || req.Kind == core.KindDurable && result == nil {
+			if req.Kind == core.KindEvent {
+				return next(ctx, req)
+			}
+			var chunked atomic.Bool
+			result, err := next(core.WithChunkCheck(ctx, func(chunk core.Raw) error {
+				err := v.checkReply(c, req, chunk)
+				if err == nil {
+					chunked.Store(true)
+				}
+				return err
+			}), req)
+			// What a stream returns is its protocol's summary.
+			if err != nil || streamed || req.Kind == core.KindDurable && result == nil {
 				return result, err
 			}
 			body, raw := result.(core.Raw)
@@ -121,12 +134,23 @@ func (v *Validator) checkReplies(c *checker) core.Middleware {
 					return result, nil // the host fails in the same way, and reports it
 				}
 			}
-			if problems := c.check(body, nil); len(problems) > 0 {
-				failure := describe(core.ErrInternal, "the reply does not fit its schema: ", problems)
-				v.host.Logger().Error("reply refused", "pattern", req.Pattern, "error", failure)
-				return nil, failure
+			if chunked.Load() && (len(body) == 0 || string(body) == "null") {
+				return result, nil // there is no further reply
+			}
+			if err := v.checkReply(c, req, body); err != nil {
+				return nil, err
 			}
 			return result, nil
 		}
 	}
+}
+
+func (v *Validator) checkReply(c *checker, req *core.Request, body []byte) error {
+	problems := c.check(body, nil)
+	if len(problems) == 0 {
+		return nil
+	}
+	failure := describe(core.ErrInternal, "the reply does not fit its schema: ", problems)
+	v.host.Logger().Error("reply refused", "pattern", req.Pattern, "error", failure)
+	return failure
 }
