@@ -38,12 +38,21 @@ func Example() {
 		return nil, nil
 	})
 	check(err)
+	_, err = host.Add("topic:math,cmd:quota", func(ctx context.Context, _ *core.Request) (any, error) {
+		return nil, hemera.SetReplyMeta(ctx, "left", 41)
+	})
+	check(err)
 	check(host.Start(ctx))
 	defer func() { check(host.Stop(ctx)) }()
 
 	for n, err := range hemera.Replies[int](ctx, bridge, "topic:math,cmd:count", nil, 3) {
 		fmt.Println(n, err)
 	}
+
+	var meta map[string]string
+	check(host.Act(ctx, "topic:math,cmd:quota", nil, nil, hemera.ReplyMeta(&meta)))
+	ctx = core.WithAllMeta(ctx, meta) // for the calls that follow
+	fmt.Println(core.Meta(ctx, "left"))
 
 	// What a Node caller sends, and gets.
 	msg, err := nc.Request("math", []byte(`{"pattern":{"topic":"math","cmd":"count"},"request":{}}`), time.Minute)
@@ -53,6 +62,7 @@ func Example() {
 	// 0 <nil>
 	// 1 <nil>
 	// 2 <nil>
+	// 41
 	// {"meta":{},"trace":{},"request":{},"result":0,"error":null}
 }
 

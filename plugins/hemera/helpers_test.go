@@ -26,7 +26,7 @@ type object = map[string]any
 var errStock = core.NewError(409, "OutOfStock", "no stock")
 
 func bridged(h *core.Host) error {
-	_, err := hemera.New(h, hemera.Config{Topics: []string{"go", "node", "mixed", "news", "nobody"}})
+	_, err := hemera.New(h, hemera.Config{Topics: []string{"go", "node", "mixed", "news", "nobody", "user.*", "natss.feed"}})
 	return err
 }
 
@@ -72,6 +72,19 @@ func service(h *core.Host) error {
 			}
 			return nil, nil
 		},
+		"stamp": func(ctx context.Context, in input) (any, error) {
+			for n := 1; n <= in.A; n++ {
+				if err := hemera.SetReplyMeta(ctx, "stamp", object{"n": n}); err != nil {
+					return nil, err
+				} else if n == in.FailAt {
+					return nil, errStock
+				}
+				if err := hemera.Next(ctx, n); err != nil {
+					return nil, err
+				}
+			}
+			return nil, nil
+		},
 		"forward": func(ctx context.Context, in input) (any, error) {
 			var out core.Raw
 			err := h.Act(ctx, "", in.To, &out)
@@ -112,4 +125,40 @@ func receive[T any](t *testing.T, from <-chan T) (v T) {
 		t.Fatal("nothing arrived")
 	}
 	return v
+}
+
+// checkReplyMeta expects the same of a topic's stamp action wherever it runs.
+func checkReplyMeta(t *testing.T, h *core.Host, topic string) {
+	t.Helper()
+	ctx, pattern := core.WithMeta(t.Context(), "user", "ann"), "topic:"+topic+",cmd:stamp,a:2"
+	first := map[string]string{"user": "ann", "stamp": `{"n":1}`, "hemera-json": `["stamp"]`}
+	var meta map[string]string
+	require.NoError(t, h.Act(ctx, pattern, nil, nil, hemera.ReplyMeta(&meta)))
+	require.Equal(t, first, meta)
+	require.ErrorIs(t, h.Act(ctx, pattern+",failAt:1", nil, nil, hemera.ReplyMeta(&meta)), errStock)
+	require.Equal(t, first, meta)
+
+	b, _ := hemera.From(h)
+	var stamps []string
+	for _, err := range hemera.Replies[int](ctx, b, pattern, nil, 2, hemera.ReplyMeta(&meta)) {
+		require.NoError(t, err)
+		stamps = append(stamps, meta["stamp"])
+	}
+	require.Equal(t, []string{`{"n":1}`, `{"n":2}`}, stamps)
+
+	require.ErrorIs(t, h.Act(ctx, "topic:nobody", nil, nil, hemera.ReplyMeta(&meta)), core.ErrUnavailable)
+	require.Nil(t, meta)
+	require.ErrorContains(t, h.Act(ctx, "topic:unlisted", nil, nil, hemera.ReplyMeta(&meta)), "listed topic")
+}
+
+// expiring is a context whose deadline passes when the test cancels the one inside.
+type expiring struct{ context.Context }
+
+func (expiring) Value(any) any { return nil }
+
+func (c expiring) Err() error {
+	if c.Context.Err() != nil {
+		return context.DeadlineExceeded
+	}
+	return nil
 }

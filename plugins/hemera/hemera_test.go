@@ -3,6 +3,7 @@ package hemera_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -45,6 +46,7 @@ func TestBetweenHosts(t *testing.T) {
 			require.ErrorIs(t, err, want)
 			assert.True(t, core.NotRun(err), pattern)
 		}
+		checkReplyMeta(t, h, "go")
 		assert.Equal(t, []any{1, 2}, collect(ctx, h, "topic:go,cmd:count,a:3", 2))
 		assert.Equal(t, []any{1, errStock.Name}, collect(ctx, h, "topic:go,cmd:count,a:3,failAt:2", 2))
 		assert.Equal(t, []any{core.ErrUnavailable.Name}, collect(ctx, h, "topic:nobody", 2))
@@ -58,13 +60,20 @@ func TestBetweenHosts(t *testing.T) {
 	t.Run("a slow loop loses nothing, and a short answer is an error", func(t *testing.T) {
 		b, _ := hemera.From(client)
 		subs := client.Conn().NumSubscriptions()
-		limited, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
+		limited, expire := context.WithCancel(ctx)
+		defer expire()
+		sent := make(chan error, 1)
+		require.NoError(t, action("topic:go,cmd:three", func(ctx context.Context, _ *core.Request) (any, error) {
+			sent <- errors.Join(hemera.Next(ctx, 1), hemera.Next(ctx, 2), hemera.Next(ctx, 3), server.Conn().Flush())
+			return nil, nil
+		})(server))
 		var got []int
 		var last error
-		for n, err := range hemera.Replies[int](limited, b, "topic:go,cmd:count,a:3", nil, hemera.Unlimited) {
-			got, last = append(got, n), err
-			<-limited.Done()
+		for n, err := range hemera.Replies[int](expiring{limited}, b, "topic:go,cmd:three", nil, hemera.Unlimited) {
+			if got, last = append(got, n), err; n == 1 {
+				require.NoError(t, errors.Join(receive(t, sent), client.Conn().Flush()))
+				expire()
+			}
 		}
 		assert.Equal(t, []int{1, 2, 3, 0}, got)
 		require.ErrorIs(t, last, context.DeadlineExceeded)
@@ -73,6 +82,31 @@ func TestBetweenHosts(t *testing.T) {
 			break
 		}
 		assert.Equal(t, subs, client.Conn().NumSubscriptions())
+	})
+
+	t.Run("an unsampled trace stays so", func(t *testing.T) {
+		h := s.Host(t, "traced", bridged, func(h *core.Host) error {
+			return h.UseCaller(func(next core.Handler) core.Handler {
+				return func(ctx context.Context, req *core.Request) (any, error) {
+					req.Unsampled = true
+					return next(ctx, req)
+				}
+			})
+		})
+		assert.Regexp(t, "^00-.*-00$", act[object](t, ctx, h, "topic:go,cmd:context", nil)["traceparent"])
+	})
+
+	t.Run("no end marker passes for a reply", func(t *testing.T) {
+		h, nc := s.Host(t, "once", bridged, action("topic:mixed", func(ctx context.Context, _ *core.Request) (any, error) {
+			return nil, hemera.Next(ctx, 1)
+		})), s.Connect(t)
+		sub, err := nc.SubscribeSync(nc.NewInbox())
+		require.NoError(t, err)
+		require.NoError(t, nc.PublishRequest("mixed", sub.Subject, []byte(`{"pattern":{},"request":{}}`)))
+		_, err = sub.NextMsg(wait)
+		require.NoError(t, errors.Join(err, h.Stop(ctx), nc.Flush()))
+		more, _, _ := sub.Pending()
+		assert.Zero(t, more)
 	})
 
 	t.Run("every answer is an envelope", func(t *testing.T) {
@@ -126,6 +160,29 @@ func TestQueueGroups(t *testing.T) {
 	}
 }
 
+func TestOverlappingTopicsRunAnActOnce(t *testing.T) {
+	s := patchbaytest.NewServer(t, patchbaytest.NoJetStream())
+	ran := make(chan string, 10)
+	says := func(name string) core.Handler {
+		return func(_ context.Context, req *core.Request) (any, error) {
+			ran <- name + " " + req.Topic
+			return nil, nil
+		}
+	}
+	server := s.Host(t, "server", bridged, action("topic:user.*", says("any")), action("topic:user.ann,cmd:own", says("own")), listener("topic:user.*", ran))
+	client := s.Host(t, "client", bridged)
+	for _, pattern := range []string{"topic:user.bob", "topic:user.ann", "topic:user.ann,cmd:own"} {
+		require.NoError(t, client.Act(t.Context(), pattern, nil, nil))
+	}
+	require.NoError(t, errors.Join(client.Publish(t.Context(), "topic:user.eve", object{"text": "heard"}), client.Flush(t.Context()), server.Stop(t.Context())))
+	close(ran)
+	var got []string
+	for name := range ran {
+		got = append(got, name)
+	}
+	assert.ElementsMatch(t, []string{"any user.bob", "any user.ann", "own user.ann", "any user.eve", "heard"}, got)
+}
+
 func TestMistakesAreNamed(t *testing.T) {
 	s := patchbaytest.NewServer(t, patchbaytest.NoJetStream(), patchbaytest.Config(`
 		authorization { users: [{user: u, password: p, permissions: {subscribe: {deny: "go"}, publish: {deny: "node"}}}] }`))
@@ -134,17 +191,18 @@ func TestMistakesAreNamed(t *testing.T) {
 		require.NoError(t, err)
 		return h
 	}
-	_, err := hemera.New(fresh(nil), hemera.Config{Topics: []string{"a.*"}})
-	require.ErrorContains(t, err, "wildcards")
+	_, err := hemera.New(fresh(nil), hemera.Config{Topics: []string{"*.a"}})
+	require.ErrorContains(t, err, "starts with a wildcard")
 
 	h := fresh(nil)
 	require.NoError(t, bridged(h))
-	for _, topic := range []string{"*", ">"} {
+	for _, topic := range []string{"*", ">", "user.>", "*.ann"} {
 		require.ErrorContains(t, listener("topic:"+topic, nil)(h), "Hemera topic")
 	}
 	require.NoError(t, listener("topic:go.>", nil)(h))
 	require.ErrorContains(t, h.Start(t.Context()), "no NATS connection")
 	require.Error(t, hemera.Next(t.Context(), 1))
+	require.Error(t, hemera.SetReplyMeta(t.Context(), "a", 1))
 
 	nc := s.Connect(t, nats.UserInfo("u", "p"))
 	h = fresh(nc)

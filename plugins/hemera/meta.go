@@ -27,6 +27,8 @@ const (
 	traceState  = "tracestate"
 )
 
+var reservedKeys = []string{metaJSON, metaTrace, metaSpan, wireDepth, traceParent, traceState}
+
 type trace struct {
 	TraceID      string  `json:"traceId"`
 	SpanID       string  `json:"spanId"`
@@ -38,24 +40,46 @@ type trace struct {
 
 var parentForm = regexp.MustCompile(`^00-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}$`)
 
+// importMeta turns Hemera's meta into Patchbay's, whose values are all strings.
+func importMeta(meta object) map[string]string {
+	values := make(map[string]string, len(meta))
+	var notText []string
+	for key, value := range meta {
+		switch {
+		case slices.Contains(reservedKeys, key):
+		case len(value) > 0 && value[0] == '"':
+			values[key] = text(value)
+		default:
+			values[key], notText = string(value), append(notText, key)
+		}
+	}
+	if len(notText) > 0 {
+		values[metaJSON] = string(encode(notText))
+	}
+	return values
+}
+
+// exportMeta undoes importMeta.
+func exportMeta(values map[string]string) object {
+	notText, _ := read[[]string]([]byte(values[metaJSON]))
+	meta := object{}
+	for key, value := range values {
+		switch {
+		case slices.Contains(reservedKeys, key):
+		case slices.Contains(notText, key) && json.Valid([]byte(value)):
+			meta[key] = json.RawMessage(value)
+		default:
+			meta[key] = encode(value)
+		}
+	}
+	return meta
+}
+
 // readContext moves an envelope's meta, delegate and trace into a delivery.
 func readContext(env *envelope, d *core.Delivery) {
 	meta, _ := read[object](env.Meta)
 	d.Depth, _ = read[int](meta[wireDepth])
-	d.Meta, d.Request.Header = make(map[string]string, len(meta)), nats.Header{}
-	var notText []string
-	for key, value := range meta {
-		switch {
-		case slices.Contains([]string{wireDepth, traceParent, traceState, metaJSON}, key):
-		case len(value) > 0 && value[0] == '"':
-			d.Meta[key] = text(value)
-		default:
-			d.Meta[key], notText = string(value), append(notText, key)
-		}
-	}
-	if len(notText) > 0 {
-		d.Meta[metaJSON] = string(encode(notText))
-	}
+	d.Meta, d.Request.Header = importMeta(meta), nats.Header{}
 	if len(env.Delegate) > len("{}") {
 		d.Request.Header.Set(delegateHeader, string(env.Delegate))
 	}
@@ -86,25 +110,20 @@ func hexID(id string, size int) string {
 }
 
 // writeContext returns the meta and the trace IDs of an outgoing call.
-func writeContext(ctx context.Context, header nats.Header) (object, trace) {
+func writeContext(ctx context.Context, req *core.Request) (object, trace) {
 	values := core.AllMeta(ctx)
-	notText, _ := read[[]string]([]byte(values[metaJSON]))
-	meta := object{}
-	for key, value := range values {
-		switch {
-		case key == metaJSON || key == metaTrace || key == metaSpan:
-		case slices.Contains(notText, key) && json.Valid([]byte(value)):
-			meta[key] = json.RawMessage(value)
-		default:
-			meta[key] = encode(value)
-		}
-	}
+	meta := exportMeta(values)
 	meta[wireDepth] = encode(core.Depth(ctx) + 1)
 
 	t := trace{TraceID: values[metaTrace], ParentSpanID: values[metaSpan]}
-	if m := parentForm.FindStringSubmatch(header.Get(traceParent)); m != nil {
+	parent := req.Header.Get(traceParent)
+	if parent == "" && req.Unsampled {
+		// Without it the next Go host would take the trace for Node's, and record it.
+		parent = "00-" + hexID(rand.Text(), 16) + "-" + hexID(rand.Text(), 8) + "-00"
+	}
+	if m := parentForm.FindStringSubmatch(parent); m != nil {
 		meta[traceParent] = encode(m[0])
-		if state := header.Get(traceState); state != "" {
+		if state := req.Header.Get(traceState); state != "" {
 			meta[traceState] = encode(state)
 		}
 		if t.TraceID == "" || hexID(t.TraceID, 16) != m[1] {

@@ -2,45 +2,61 @@ package hemera
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
 )
 
-type nextKey struct{}
+type replierKey struct{}
+
+// replier is what a handler can do for its caller before it returns.
+type replier struct {
+	next func([]byte) error
+	meta *replyMeta
+}
+
+func replierOf(ctx context.Context, user string) (replier, error) {
+	r, ok := ctx.Value(replierKey{}).(replier)
+	if !ok {
+		return r, fmt.Errorf("hemera: %s needs the context of an action on a listed topic", user)
+	}
+	return r, nil
+}
 
 // Next is Hemera's reply.next: it sends one of several replies from the handler
 // of an action on a listed topic. After it, a nil result sends nothing more,
 // and any other result or an error is the last reply. A caller that asked for
 // one reply gets the first.
 func Next(ctx context.Context, result any) error {
-	next, _ := ctx.Value(nextKey{}).(func([]byte) error)
-	if next == nil {
-		return errors.New("hemera: Next needs the context of an action on a listed topic")
+	r, err := replierOf(ctx, "Next")
+	if err != nil {
+		return err
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	data, ok := result.(core.Raw)
 	if !ok {
-		var err error
-		if data, err = codec.Marshal(result); err != nil {
-			return core.ErrInternal.Withf("the result cannot be encoded: %w", err)
+		if data, err = codec.Marshal(result); err != nil { // its text may quote the value
+			return core.ErrInternal.Withf("a result of type %T cannot be encoded", result)
 		}
 	}
-	return next(data)
+	if err := core.CheckChunk(ctx, data); err != nil {
+		return err
+	}
+	return r.next(data)
 }
 
-// allowReplies gives a handler what Next needs.
-func allowReplies(handle core.Handler) core.Handler {
+// allowReplies gives a handler what Next and SetReplyMeta need.
+func (b *Bridge) allowReplies(handle core.Handler) core.Handler {
 	return func(ctx context.Context, req *core.Request) (any, error) {
 		x, remote := core.Delivered[*exchange](req)
 		if !remote {
-			return firstReply(ctx, req, handle)
+			return firstReply(ctx, req, handle, b.metaForCaller(ctx, req))
 		}
-		result, err := handle(context.WithValue(ctx, nextKey{}, x.next), req)
+		result, err := handle(context.WithValue(ctx, replierKey{}, replier{x.next, &x.meta}), req)
 		x.mu.Lock()
 		defer x.mu.Unlock()
 		x.original = err
@@ -59,17 +75,22 @@ func (x *exchange) next(data []byte) error {
 }
 
 // firstReply serves an event, or a call from this process, which has room for one reply.
-func firstReply(ctx context.Context, req *core.Request, handle core.Handler) (any, error) {
-	first := make(chan core.Raw, 1)
-	result, err := handle(context.WithValue(ctx, nextKey{}, func(data []byte) error {
+func firstReply(ctx context.Context, req *core.Request, handle core.Handler, meta *replyMeta) (any, error) {
+	type early struct{ result, meta []byte }
+	first := make(chan early, 1)
+	next := func(data []byte) error {
 		select {
-		case first <- slices.Clone(data):
+		case first <- early{slices.Clone(data), meta.encoded()}:
 		default: // dropped, as a remote caller would
 		}
 		return nil
-	}), req)
-	if len(first) > 0 && req.Kind != core.KindEvent {
-		return <-first, nil
 	}
-	return result, err
+	result, err := handle(context.WithValue(ctx, replierKey{}, replier{next, meta}), req)
+	// A failure must still be logged for an event, and retried for a stored message.
+	if len(first) == 0 || req.Kind == core.KindEvent || req.Kind == core.KindDurable {
+		return result, err
+	}
+	reply := <-first
+	meta.reset(reply.meta)
+	return core.Raw(reply.result), nil
 }

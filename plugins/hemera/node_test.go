@@ -19,11 +19,12 @@ import (
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/patchbaytest"
+	"github.com/patchbay-go/patchbay/plugins/embedded"
 	"github.com/patchbay-go/patchbay/plugins/hemera"
 )
 
 // startNode runs testdata/peer.js, and returns a function that reads its log.
-func startNode(t *testing.T, s *patchbaytest.Server) (log func() string) {
+func startNode(t *testing.T, url string) (log func() string) {
 	_, noNode := exec.LookPath("node")
 	_, noPackages := os.Stat("testdata/node_modules/nats-hemera")
 	if err := errors.Join(noNode, noPackages); err != nil {
@@ -39,7 +40,7 @@ func startNode(t *testing.T, s *patchbaytest.Server) (log func() string) {
 		data, _ := os.ReadFile(file.Name())
 		return string(data)
 	}
-	cmd := exec.CommandContext(t.Context(), "node", "testdata/peer.js", s.URL())
+	cmd := exec.CommandContext(t.Context(), "node", "testdata/peer.js", url)
 	cmd.Stderr = file
 	_, err = cmd.StdinPipe()
 	require.NoError(t, err)
@@ -72,7 +73,7 @@ type nodeContext struct{ Message, Meta, Delegate, Trace object }
 
 func TestWithNode(t *testing.T) {
 	s := patchbaytest.NewServer(t, patchbaytest.NoJetStream())
-	log := startNode(t, s)
+	log := startNode(t, s.URL())
 	news := make(chan string, 10)
 	var loops atomic.Int64
 	var server *core.Host
@@ -184,8 +185,33 @@ func TestWithNode(t *testing.T) {
 		got := fromNode(t, client, object{"topic": "go", "cmd": "count", "a": 3, "failAt": 3, "expectedMessages$": 3}, 3)
 		assert.Equal(t, "1 2", string(got[0].Result)+" "+string(got[1].Result))
 		assert.Equal(t, "OutOfStock", got[2].Error["name"])
-		got = fromNode(t, client, object{"topic": "go", "cmd": "count", "a": 2, "maxMessages$": -1, "timeout$": 1500}, 3)
-		assert.Equal(t, "TimeoutError", got[2].Error["name"], "no end marker passes for a reply")
+		got = fromNode(t, client, object{"topic": "go", "cmd": "count", "a": 2, "maxMessages$": -1}, 2)
+		assert.Equal(t, "1 2", string(got[0].Result)+" "+string(got[1].Result))
+	})
+
+	t.Run("meta comes back", func(t *testing.T) {
+		checkReplyMeta(t, client, "node")
+		var meta map[string]string
+		require.NoError(t, client.Act(ctx, "topic:node,cmd:stamp,a:1", nil, nil, hemera.ReplyMeta(&meta)))
+		chained := act[nodeContext](t, core.WithAllMeta(ctx, meta), client, "topic:node,cmd:context", nil)
+		assert.Equal(t, object{"n": 1.0}, chained.Meta["stamp"])
+
+		got := fromNode(t, client, object{"topic": "go", "cmd": "stamp", "a": 1, "meta$": object{"user": "ann"}}, 1)
+		assert.Equal(t, object{"user": "ann", "stamp": object{"n": 1.0}}, got[0].Meta)
+	})
+
+	t.Run("a wildcard topic is shared", func(t *testing.T) {
+		s.Host(t, "users", bridged, action("topic:user.*,cmd:who", func(_ context.Context, req *core.Request) (any, error) {
+			return "go " + req.Topic, nil
+		}))
+		who := object{"topic": "user.ann", "cmd": "who"}
+		for _, message := range []object{who, forward("node", who)} {
+			seen := map[string]bool{}
+			for i := 0; i < 100 && len(seen) < 2; i++ {
+				seen[act[string](t, ctx, client, "", message)] = true
+			}
+			assert.Equal(t, map[string]bool{"go user.ann": true, "node user.ann": true}, seen)
+		}
 	})
 
 	t.Run("events", func(t *testing.T) {
@@ -236,6 +262,9 @@ func TestWithNode(t *testing.T) {
 			require.ErrorIs(t, client.Act(ctx, "topic:node", object{"cmd": word}, nil), core.ErrInvalid)
 			require.ErrorIs(t, client.Publish(ctx, "topic:node,cmd:"+word, nil), core.ErrInvalid)
 		}
+		for _, message := range []string{`{"cmd": ["constructor"]}`, `{"cmd": {"toString":1}}`, `{"constructor":"name"}`, `{"cmd":"add","meta$":{}}`} {
+			require.ErrorIs(t, client.Act(ctx, "topic:node", core.Raw(message), nil), core.ErrInvalid, message)
+		}
 		assert.Equal(t, "constructor", act[nodeContext](t, ctx, client, "topic:node,cmd:context", object{"job": "constructor"}).Message["job"])
 		require.ErrorIs(t, client.Act(ctx, "topic:node", nil, nil, core.As(core.KindGather)), core.ErrInvalid)
 		require.ErrorIs(t, client.Act(ctx, "topic:node", nil, nil), core.ErrNotFound)
@@ -243,4 +272,20 @@ func TestWithNode(t *testing.T) {
 		assert.Equal(t, 2, act[int](t, ctx, client, "topic:go,cmd:add,a:2", nil))
 		assert.Equal(t, 3, act[int](t, ctx, client, "topic:node,cmd:add,a:1,b:2", nil))
 	})
+}
+
+func TestNodeOnTheEmbeddedServer(t *testing.T) {
+	for login, cfg := range map[string]embedded.Config{"": {}, "me:pw@": {User: "me", Password: "pw"}, "t1@": {Token: "t1"}} {
+		t.Run(login, func(t *testing.T) {
+			cfg.Listen, cfg.StoreDir = "0", core.Path(t.TempDir())
+			s, err := embedded.Start(t.Context(), "svc", cfg, patchbaytest.Logger(t))
+			require.NoError(t, err)
+			t.Cleanup(func() { assert.NoError(t, s.Stop(context.Background())) })
+			startNode(t, strings.Replace(s.URL(), "//", "//"+login, 1))
+			nc, err := s.Connect(t.Context())
+			require.NoError(t, err)
+			h := patchbaytest.Start(t, core.Config{Conn: nc}, bridged)
+			assert.Equal(t, 3, act[int](t, t.Context(), h, "topic:node,cmd:add,a:1,b:2", nil))
+		})
+	}
 }

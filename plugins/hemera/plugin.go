@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,7 +19,13 @@ import (
 	"github.com/patchbay-go/patchbay/wildcard"
 )
 
-const id = "hemera"
+const (
+	id = "hemera"
+	// noteStream marks the routes of requestmany's streams.
+	noteStream = "patchbay.stream"
+	// durablePrefix starts the topic under which streaming shows a subject to middleware.
+	durablePrefix = "natss."
+)
 
 // Plugin enables the package in a program built on package app.
 var Plugin = core.Plugin[Config, *Bridge]{
@@ -27,7 +34,7 @@ var Plugin = core.Plugin[Config, *Bridge]{
 
 // Config is the plugin's settings.
 type Config struct {
-	Topics []string `json:"topics" doc:"Topics that are shared with Hemera, without wildcards. Every host that uses one must list it."`
+	Topics []string `json:"topics" doc:"Topics that are shared with Hemera; * and > can follow the first token. Every host that uses one must list it."`
 }
 
 // Bridge carries a host's Hemera topics.
@@ -36,6 +43,7 @@ type Bridge struct {
 	topics   []string
 	log      *slog.Logger
 	warnings rate.Sometimes
+	callers  sync.Map // the *replyMeta of each call with ReplyMeta, by its callerHeader
 
 	mu     sync.Mutex
 	open   bool // every route is live
@@ -56,7 +64,7 @@ func New(host *core.Host, cfg Config) (*Bridge, error) {
 			return nil, err
 		}
 	}
-	if err := host.OnRoute(b.adapt); err != nil {
+	if err := errors.Join(host.OnRoute(b.adapt), host.UseCaller(b.calling)); err != nil {
 		return nil, err
 	}
 	return b, host.Hook(core.Hook{Name: id, Start: b.checkConnection, Open: b.subscribeAll})
@@ -73,8 +81,11 @@ func (b *Bridge) checkConnection(context.Context) error {
 }
 
 func (b *Bridge) list(topic string) error {
-	if b.lists(topic) {
+	if slices.Contains(b.topics, topic) {
 		return nil
+	}
+	if first, _, _ := strings.Cut(topic, "."); first == "*" || first == ">" {
+		return fmt.Errorf("hemera: topic %q starts with a wildcard, which would also take NATS's and Patchbay's own subjects", topic)
 	}
 	if err := b.host.SetTransport(topic, core.Transport{Send: b.send, Serve: b.serve}); err != nil {
 		return fmt.Errorf("hemera: topic %q: %w", topic, err)
@@ -83,7 +94,10 @@ func (b *Bridge) list(topic string) error {
 	return nil
 }
 
-func (b *Bridge) lists(topic string) bool { return slices.Contains(b.topics, topic) }
+// lists reports whether one listed topic covers all of topic.
+func (b *Bridge) lists(topic string) bool {
+	return slices.ContainsFunc(b.topics, func(listed string) bool { return wildcard.Covers(listed, topic) })
+}
 
 func sharedQueue(topic string) string { return "queue." + topic }
 
@@ -91,16 +105,19 @@ func sharedQueue(topic string) string { return "queue." + topic }
 func (b *Bridge) adapt(r *core.Route) ([]core.RouteOption, error) {
 	info := r.Info()
 	if !b.lists(info.Topic) {
-		i := slices.IndexFunc(b.topics, func(topic string) bool { return wildcard.Covers(info.Topic, topic) })
+		i := slices.IndexFunc(b.topics, func(topic string) bool { return wildcard.Overlap(info.Topic, topic) })
 		if i >= 0 && !info.Local {
-			return nil, core.ErrInvalid.Withf("its wildcard covers the Hemera topic %q, where it would get raw envelopes", b.topics[i])
+			return nil, core.ErrInvalid.Withf("its wildcard overlaps the Hemera topic %q, where it would get raw envelopes; list its topic too", b.topics[i])
 		}
 		return nil, nil
 	}
 	if info.Listener {
 		return nil, nil
 	}
-	opts := []core.RouteOption{core.Use(allowReplies)}
+	if info.Notes[noteStream] != "" && !info.Local {
+		return nil, core.ErrInvalid.Withf("Hemera has no streams, so nobody could call it on topic %q; use an action with hemera.Next", info.Topic)
+	}
+	opts := []core.RouteOption{core.Use(b.allowReplies)}
 	if info.Queue == core.ActionQueue {
 		opts = append(opts, core.Queue(sharedQueue(info.Topic)))
 	}

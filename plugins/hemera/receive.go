@@ -16,6 +16,7 @@ type exchange struct {
 	bridge         *Bridge
 	topic, subject string
 	env            envelope
+	meta           replyMeta
 
 	mu       sync.Mutex
 	streamed bool  // Next has sent a reply
@@ -29,7 +30,7 @@ func (b *Bridge) receive(g *group, msg *nats.Msg) {
 		return
 	}
 	env, failure := readEnvelope(msg.Data)
-	x := &exchange{bridge: b, topic: g.topic, subject: msg.Reply, env: env}
+	x := &exchange{bridge: b, topic: g.topic, subject: msg.Reply, env: env, meta: replyMeta{received: env.Meta}}
 	// A group of listeners alone leaves acts to others, unless it has taken them from Hemera's.
 	answers := msg.Reply != "" && (g.actions.Load() > 0 || g.queue == sharedQueue(g.topic))
 	if failure != nil {
@@ -38,7 +39,7 @@ func (b *Bridge) receive(g *group, msg *nats.Msg) {
 		}
 		return
 	}
-	d := core.Delivery{Request: core.Request{Topic: g.topic, Body: env.Pattern}, Queue: g.queue}
+	d := core.Delivery{Request: core.Request{Topic: msg.Subject, Body: env.Pattern}, Queue: g.queue}
 	readContext(&env, &d)
 	switch info, _ := read[object](env.Request); {
 	case msg.Reply == "" || text(info["type"]) == typeEvent:
@@ -79,7 +80,7 @@ func (x *exchange) send(result, failure json.RawMessage) *core.Error {
 	} else if !json.Valid(result) {
 		return core.ErrInternal.Withf("the result is not JSON")
 	}
-	data := encode(reply{x.env.Meta, x.env.Trace, x.env.Request, result, failure})
+	data := encode(reply{x.meta.encoded(), x.env.Trace, x.env.Request, result, failure})
 	nc := x.bridge.host.Conn()
 	switch err := nc.Publish(x.subject, data); {
 	case errors.Is(err, nats.ErrMaxPayload):

@@ -19,7 +19,7 @@ import (
 const Unlimited = -1
 
 // collector sends an envelope and takes its replies.
-type collector func(ctx context.Context, nc *nats.Conn, topic string, envelope []byte) error
+type collector func(ctx context.Context, nc *nats.Conn, req *core.Request, envelope []byte) error
 
 // Replies acts on a listed topic and yields count replies, like Hemera's
 // expectedMessages$. An error reply is yielded and counted, and ends nothing.
@@ -34,22 +34,18 @@ func Replies[T any](ctx context.Context, b *Bridge, pattern string, in any, coun
 			return
 		}
 		got, more := 0, true
-		take := func(msg *nats.Msg) {
-			value := zero
-			result, err := readReply(msg.Data)
-			if err == nil {
-				value, err = decode[T](result)
+		collect := func(ctx context.Context, nc *nats.Conn, req *core.Request, envelope []byte) error {
+			take := func(msg *nats.Msg) {
+				keepMeta(ctx, req, msg.Data)
+				got++
+				more = yield(decode[T](msg.Data)) && got != count
 			}
-			got++
-			more = yield(value, err) && got != count
-		}
-		collect := func(ctx context.Context, nc *nats.Conn, topic string, envelope []byte) error {
 			sub, err := nc.SubscribeSync(nc.NewInbox())
 			if err != nil {
 				return err
 			}
 			defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
-			for err = nc.PublishRequest(topic, sub.Subject, envelope); err == nil && more; {
+			for err = nc.PublishRequest(req.Topic, sub.Subject, envelope); err == nil && more; {
 				var msg *nats.Msg
 				if msg, err = sub.NextMsgWithContext(ctx); err == nil {
 					take(msg)
@@ -73,7 +69,11 @@ func Replies[T any](ctx context.Context, b *Bridge, pattern string, in any, coun
 	}
 }
 
-func decode[T any](result core.Raw) (value T, _ error) {
+func decode[T any](reply []byte) (value T, _ error) {
+	result, err := readReply(reply)
+	if err != nil {
+		return value, err
+	}
 	if raw, ok := any(&value).(*core.Raw); ok {
 		*raw = result
 	} else if err := codec.Unmarshal(result, &value); err != nil {

@@ -1,6 +1,7 @@
 package hemera
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -24,9 +25,25 @@ var epoch = time.Now()
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
+// calling sees every call that the host makes, also those that no transport gets.
+func (b *Bridge) calling(next core.Handler) core.Handler {
+	return func(ctx context.Context, req *core.Request) (any, error) {
+		if subject, ok := strings.CutPrefix(req.Topic, durablePrefix); ok && req.Kind == core.KindDurable && b.lists(subject) {
+			// A stored message that is being forwarded names its topic, and does not go to the subject.
+			if message, _ := read[object](req.Body); text(message["topic"]) != req.Topic {
+				return nil, core.Refuse(core.ErrInvalid, "a durable publish on the Hemera topic %q has no envelope, which would stop a Node service", subject)
+			}
+		}
+		if target, ok := core.Attached[metaTarget](req); ok {
+			return b.awaitMeta(ctx, req, next, target)
+		}
+		return next(ctx, req)
+	}
+}
+
 func (b *Bridge) send(ctx context.Context, req *core.Request) (any, error) {
 	collect, many := core.Attached[collector](req)
-	if req.Kind != core.KindAct && req.Kind != core.KindEvent && !many {
+	if (req.Kind == core.KindStream || req.Kind == core.KindGather) && !many {
 		return nil, core.Refuse(core.ErrInvalid, "Hemera has no %s calls; on topic %q use hemera.Replies", req.Kind, req.Topic)
 	}
 	data, err := writeEnvelope(ctx, req)
@@ -46,9 +63,10 @@ func (b *Bridge) send(ctx context.Context, req *core.Request) (any, error) {
 	case req.Kind == core.KindEvent:
 		err = nc.Publish(req.Topic, data)
 	case many:
-		err = collect(ctx, nc, req.Topic, data)
+		err = collect(ctx, nc, req, data)
 	default:
 		if msg, err = nc.RequestWithContext(ctx, req.Topic, data); err == nil {
+			keepMeta(ctx, req, msg.Data)
 			return readReply(msg.Data)
 		}
 	}
@@ -83,10 +101,8 @@ func writeEnvelope(ctx context.Context, req *core.Request) ([]byte, error) {
 		method = append(method, f.Key+":"+value)
 	}
 	slices.Sort(method)
-	for _, f := range append(routing, core.Field{Key: "cmd"}) {
-		if slices.Contains(inherited, text(message[f.Key])) {
-			return nil, core.Refuse(core.ErrInvalid, "field %q names a member of JavaScript's Object, which would stop a Node service", f.Key)
-		}
+	if err := checkMessage(message, routing); err != nil {
+		return nil, err
 	}
 	delegate, err := delegateOf(req)
 	if err != nil {
@@ -96,7 +112,29 @@ func writeEnvelope(ctx context.Context, req *core.Request) ([]byte, error) {
 	if req.Kind != core.KindEvent {
 		info.Type, info.Timeout = typeRequest, max(milliseconds(time.Until(req.Deadline())), 0.001)
 	}
-	meta, t := writeContext(ctx, req.Header)
+	meta, t := writeContext(ctx, req)
 	t.Service, t.Method, t.Timestamp = info.Service, info.Method, milliseconds(time.Since(epoch))
 	return encode(envelope{encode(message), encode(meta), delegate, encode(t), encode(info)}), nil
+}
+
+// checkMessage refuses what a Node service cannot take.
+func checkMessage(message object, routing []core.Field) error {
+	for key := range message {
+		if strings.HasSuffix(key, "$") {
+			// Node's callers never send one, so a handler that passes its message on would obey it.
+			return core.Refuse(core.ErrInvalid, "field %q ends in $, like Hemera's options; use Patchbay's option instead", key)
+		}
+		if slices.Contains(inherited, key) {
+			return core.Refuse(core.ErrInvalid, "field %q is a member of JavaScript's Object, which could stop a Node service", key)
+		}
+	}
+	if cmd := message["cmd"]; isObject(cmd) || bytes.HasPrefix(cmd, []byte("[")) {
+		return core.Refuse(core.ErrInvalid, `field "cmd" is an object or an array, which could stop a Node service`)
+	}
+	for _, f := range append(routing, core.Field{Key: "cmd"}) {
+		if slices.Contains(inherited, text(message[f.Key])) {
+			return core.Refuse(core.ErrInvalid, "field %q names a member of JavaScript's Object, which would stop a Node service", f.Key)
+		}
+	}
+	return nil
 }

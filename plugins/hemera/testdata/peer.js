@@ -1,5 +1,5 @@
 // A Hemera service for the tests: node peer.js URL
-// It serves the topics node, mixed and news, and makes calls on the tests' behalf.
+// It serves the topics node, mixed, news and user.*, and makes calls on the tests' behalf.
 'use strict'
 
 const Hemera = require('nats-hemera')
@@ -22,6 +22,15 @@ hemera.ready(() => {
 
   hemera.add('topic:node,cmd:context', function (req, reply) {
     reply(null, { message: req, meta: this.meta$, delegate: this.delegate$, trace: this.trace$ })
+  })
+
+  hemera.add('topic:user.*,cmd:who', (req, reply) => reply(null, 'node ' + req.topic))
+
+  hemera.add('topic:node,cmd:stamp', function (req, reply) {
+    for (let n = 1; n <= req.a; n++) {
+      this.meta$.stamp = { n }
+      this.reply.next(req.failAt === n ? new OutOfStock('no stock') : n)
+    }
   })
 
   hemera.add('topic:node,cmd:fail', (req, reply) => {
