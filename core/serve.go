@@ -34,6 +34,9 @@ func (r *Route) offer(c *call, hasTopic, wait bool) bool {
 }
 
 func (r *Route) admit(c *call, hasTopic, wait bool) admission {
+	if r.refuseIfUnmeant(c) {
+		return admitted // and answered
+	}
 	c.req.Route, c.req.Pattern = r, r.pattern.String()
 	if !hasTopic && (r.shape.HasTopic() || len(c.req.Body) == 0) {
 		nameTopic(&c.req)

@@ -17,7 +17,8 @@ type Winner struct {
 }
 
 // Winner tells where an External act would go now, cheaply enough to ask before
-// each call. It waits only for a topic that the host has not looked up lately.
+// each call. It waits only for a topic that the host has not looked up lately,
+// and not while the host is disconnected.
 // It reads no more of a Raw payload than it must, so Act may still refuse that.
 func (h *Host) Winner(ctx context.Context, act string, in any) (Winner, error) {
 	var req Request
@@ -58,7 +59,7 @@ func (h *Host) winnerOf(ctx context.Context, req *Request) (Winner, error) {
 		return nil
 	}
 	err := look()
-	if err == nil && !t.Known && h.link != nil {
+	if err == nil && !t.Known && h.link != nil && h.link.IsConnected() {
 		err = h.visit(ctx, req.Topic, look)
 	}
 	switch {
