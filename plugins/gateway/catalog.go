@@ -22,8 +22,9 @@ const (
 // action is what is known about one action that a route can reach.
 type action struct {
 	core.Entry
-	fields  []core.Field
-	general bool // every request of the route fits it
+	fields   []core.Field
+	general  bool // every request of the route fits it
+	approval *approval
 	description
 }
 
@@ -47,7 +48,7 @@ func (c *catalog) has(w core.Winner) bool {
 }
 
 func (c *catalog) typeOf(name string) schema.Schema {
-	if s, ok := c.types[fold(name)]; ok {
+	if s, ok := c.types[core.FoldKey(name)]; ok {
 		return s
 	}
 	return c.main.in.Field(name) // a map's values have a type too
@@ -59,12 +60,15 @@ func (g *Gateway) catalogOf(ctx context.Context, rt *route) *catalog {
 	if c == nil {
 		return g.learn(ctx, rt, core.Winner{})
 	}
-	if time.Since(c.at) > catalogLife && rt.refreshing.TryLock() {
+	if time.Since(c.at) > catalogLife && g.connected() && rt.refreshing.TryLock() {
 		defer rt.refreshing.Unlock()
 		return g.refresh(ctx, rt, core.Winner{})
 	}
 	return c
 }
+
+// connected is false during an outage of NATS, when a refresh could only wait and forget.
+func (g *Gateway) connected() bool { return g.host.Conn() == nil || g.host.Conn().IsConnected() }
 
 // learn returns a catalog that has the winner. A new instance may have new types.
 func (g *Gateway) learn(ctx context.Context, rt *route, w core.Winner) *catalog {
@@ -121,7 +125,7 @@ func (g *Gateway) refresh(ctx context.Context, rt *route, w core.Winner) *catalo
 func typesOf(rt *route, actions []*action) map[string]schema.Schema {
 	types := map[string]schema.Schema{}
 	offer := func(name string, s schema.Schema) {
-		if key := fold(name); types[key].Type() == "" && s != nil {
+		if key := core.FoldKey(name); types[key].Type() == "" && s != nil {
 			types[key] = s
 		}
 	}

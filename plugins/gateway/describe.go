@@ -2,13 +2,9 @@ package gateway
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-
-	"github.com/nats-io/nats.go/micro"
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/schema"
@@ -49,7 +45,7 @@ func (d *describer) candidates(ctx context.Context, rt *route, w core.Winner) (a
 			continue
 		}
 		if some, all := rt.fits(fields); some && rt.allows(fields) {
-			actions = append(actions, &action{Entry: e, fields: fields, general: all})
+			actions = append(actions, &action{Entry: e, fields: fields, general: all, approval: rt.approve(e.Pattern)})
 		}
 	}
 	slices.SortStableFunc(actions, func(a, b *action) int { return len(b.fields) - len(a.fields) })
@@ -77,23 +73,14 @@ func (d *describer) describe(ctx context.Context, a *action, holder core.Instanc
 }
 
 func (d *describer) discover(ctx context.Context, holder core.Instance) (map[string]core.RouteInfo, error) {
-	subject, err := micro.ControlSubject(micro.InfoVerb, holder.Service, holder.ID)
-	if err != nil {
-		return nil, err
-	}
-	reply, err := d.host.Conn().RequestWithContext(ctx, subject, nil)
-	var info micro.Info
-	if err == nil {
-		err = json.Unmarshal(reply.Data, &info)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("asking %s: %w", subject, err)
-	}
+	services, _, err := d.host.Discover(ctx, core.Query{Instance: holder})
 	routes := map[string]core.RouteInfo{}
-	for _, e := range info.Endpoints {
-		if pattern := e.Metadata[core.InfoPattern]; e.Metadata[core.InfoKind] == "action" {
-			routes[pattern] = core.RouteInfo{Pattern: pattern, Notes: e.Metadata}
+	for _, service := range services {
+		for _, r := range service.Routes {
+			if !r.Listener {
+				routes[r.Pattern] = r.RouteInfo
+			}
 		}
 	}
-	return routes, nil
+	return routes, err
 }

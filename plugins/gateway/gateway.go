@@ -46,7 +46,10 @@ func New(host *core.Host, cfg Config) (*Gateway, error) {
 		return nil, fmt.Errorf("gateway: %w", err)
 	}
 	g := &Gateway{host: host, cfg: cfg, warnings: rate.NewLimiter(2, 20)}
-	if err := g.mount(); err != nil {
+	if cfg.CertFile != "" && cfg.Address != Off {
+		g.server.tls, err = cfg.loadTLS()
+	}
+	if err := errors.Join(err, g.mount()); err != nil {
 		return nil, fmt.Errorf("gateway: %w", err)
 	}
 	if err := core.Decorate(host, g); err != nil {

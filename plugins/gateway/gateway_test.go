@@ -59,6 +59,8 @@ func TestValuesTakeTheActionsTypes(t *testing.T) {
 			assert.Equal(c, http.StatusBadRequest, got.status, query)
 			assert.Contains(c, p.Detail, want)
 		}
+		assert.Equal(c, http.StatusCreated, c.do("PUT /find/7?price=2", `{"id":7,"price":2.0}`).status)
+		assert.Equal(c, http.StatusBadRequest, c.do("PUT /find/9007199254740993", `{"id":9007199254740992}`).status)
 		got = c.do("PUT /find/7", `{"sizes":{}}`)
 		assert.Equal(c, http.StatusBadRequest, got.status)
 		assert.Contains(c, strings.ToLower(got.body), "sizes")
@@ -138,9 +140,9 @@ func TestOnlyChosenHeadersTravel(t *testing.T) {
 		return []any{core.AllMeta(ctx), req.Header, req.InProcess}, nil
 	})
 	bothWays(t, cfg, []setup{who}, func(c client) {
-		got := c.do("POST /", "", "Authorization", "Bearer abc", "X-Tenant", "7", "Cookie", "a=b", "Patchbay-Meta", "x=y", "Patchbay-Kind", "4", "Traceparent", "00-1", "Tracestate", "a=1")
-		assert.JSONEq(c, `[{"authorization":"Bearer abc","tenant":"7"},{"traceparent":["00-1"],"tracestate":["a=1"]},false]`, got.body)
-		assert.JSONEq(c, `[{},null,false]`, c.do("POST /", "", "Authorization", "Basic abc").body)
+		got := c.do("POST /", "", "Authorization", "Bearer abc", "X-Tenant", "7", "Cookie", "a=b", "Patchbay-Meta", "x=y", "Patchbay-Kind", "4", "Patchbay-Only", "x", "Traceparent", "00-1", "Tracestate", "a=1")
+		assert.JSONEq(c, `[{"authorization":"Bearer abc","tenant":"7"},{"Patchbay-Only":["topic:t,cmd:who"],"traceparent":["00-1"],"tracestate":["a=1"]},false]`, got.body)
+		assert.JSONEq(c, `[{},{"Patchbay-Only":["topic:t,cmd:who"]},false]`, c.do("POST /", "", "Authorization", "Basic abc").body)
 		assert.Equal(c, http.StatusNotFound, c.do("POST /below", "").status)
 	})
 }

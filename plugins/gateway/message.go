@@ -19,7 +19,7 @@ import (
 )
 
 func badField(name, why string) error {
-	return core.ErrInvalid.Withf("field %.64q %s", name, why)
+	return core.Refuse(core.ErrInvalid, "field %.64q %s", name, why)
 }
 
 // payload joins a request's path values, query and body in one object. The host
@@ -30,11 +30,11 @@ func (rt *route) payload(r *http.Request, body []byte, types *catalog) (core.Raw
 	}
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return nil, core.ErrInvalid.Withf("the query is not of the form a=1&b=2")
+		return nil, core.Refuse(core.ErrInvalid, "the query is not of the form a=1&b=2")
 	}
 	var members map[string]json.RawMessage
 	if len(body) > 0 && codec.Unmarshal(body, &members) != nil {
-		return nil, core.ErrInvalid.Withf("the body is not a JSON object")
+		return nil, core.Refuse(core.ErrInvalid, "the body is not a JSON object")
 	}
 
 	o := object{rt: rt, text: make([]byte, 0, len(body)+len(r.URL.RawQuery)+64), inURL: map[string][]byte{}}
@@ -43,7 +43,7 @@ func (rt *route) payload(r *http.Request, body []byte, types *catalog) (core.Raw
 		if err != nil {
 			o.err = badField(name, err.Error())
 		} else if o.add(name, value) {
-			o.inURL[fold(name)] = value
+			o.inURL[core.FoldKey(name)] = value
 		}
 	}
 	for _, name := range rt.names {
@@ -71,7 +71,7 @@ type object struct {
 }
 
 func (o *object) add(name string, value []byte) (added bool) {
-	key := fold(name)
+	key := core.FoldKey(name)
 	earlier, repeated := o.inURL[key]
 	switch {
 	case o.err != nil:
@@ -92,7 +92,15 @@ func agrees(earlier, later []byte) bool {
 	if json.Unmarshal(earlier, &a) != nil || json.Unmarshal(later, &b) != nil {
 		return bytes.Equal(earlier, later)
 	}
-	return b == nil || reflect.ValueOf(b).IsZero() || reflect.DeepEqual(a, b)
+	if b == nil || reflect.ValueOf(b).IsZero() {
+		return true
+	}
+	// Large integers can round to one float.
+	return reflect.DeepEqual(a, b) && (bytes.Equal(earlier, later) || !isInteger(earlier) || !isInteger(later))
+}
+
+func isInteger(value []byte) bool {
+	return len(bytes.TrimLeft(value, "-0123456789")) == 0
 }
 
 func quote(text string) []byte {

@@ -14,6 +14,7 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/gateway"
+	"github.com/patchbay-go/patchbay/plugins/requestmany"
 )
 
 const (
@@ -158,5 +159,62 @@ func FuzzRequest(f *testing.F) {
 			require.NoError(t, json.Unmarshal(got.Body.Bytes(), &seen), got.Body.String())
 			require.Equal(t, input{"tax", "get", 1, seen.N}, seen)
 		}
+	})
+}
+
+// The calling side's middleware runs after the gateway's lookup, so it can deploy an action in between.
+func TestAnActionAddedAfterTheLookupIsJudgedToo(t *testing.T) {
+	t.Parallel()
+	const feed = "topic:tax,cmd:feed"
+	streams := func(pattern string) setup {
+		return func(h *core.Host) error {
+			many, _ := requestmany.From(h)
+			_, err := many.AddStream(pattern, func(_ context.Context, _ *core.Request, send func(any) error) error { return send(pattern) })
+			return err
+		}
+	}
+	cfg := gateway.Config{Routes: append(routes{
+		{Path: "/feed", Pattern: feed, Exact: true}, {Path: "/new", Pattern: "topic:new,cmd:get", Exact: true},
+	}, listed.Routes...)}
+	for _, where := range []string{"gateway", "tax", "other"} {
+		s, due := patchbaytest.NewServer(t), make(chan func() error, 1)
+		hosts := map[string]*core.Host{"tax": s.Host(t, "tax", streaming, named(rate), streams(feed)), "other": s.Host(t, "other", streaming)}
+		hosts["gateway"] = s.Host(t, "gateway", exposing(cfg), func(h *core.Host) error {
+			return h.UseCaller(func(next core.Handler) core.Handler {
+				return func(ctx context.Context, req *core.Request) (any, error) {
+					if len(due) > 0 {
+						assert.NoError(t, (<-due)())
+					}
+					return next(ctx, req)
+				}
+			})
+		})
+		c := clientOf(t, hosts["gateway"])
+		const hidden = `{"type":"about:blank","title":"Not Found","status":404,"name":"NotFound"}`
+		for _, test := range []struct {
+			added      setup
+			path, want string
+		}{
+			{named(rate + ",admin:yes"), "/exact?admin=yes", hidden},
+			{named("topic:tax,a:x,b:x"), "/rate?a=x&b=x", hidden},
+			{named("topic:new,admin:yes"), "/new?admin=yes", hidden},
+			{streams(feed + ",admin:yes"), "/feed?admin=yes", hidden},
+			{named(germanRate), "/rate?country=DE", germanRate},
+			{streams(rate + ",live:yes"), "/rate?live=yes", `data: "` + rate + `,live:yes"` + "\n\n" + endOfFeed},
+		} {
+			due <- func() error { return test.added(hosts[where]) }
+			assert.Equal(t, test.want, c.do("POST "+test.path, "").body, "%s in %s", test.path, where)
+		}
+	}
+}
+
+func TestKeysAreTheSameOnlyIfTheyAreToAHost(t *testing.T) {
+	cfg := gateway.Config{Routes: routes{
+		{Path: "/steered", Pattern: rate, Steer: []string{"id"}}, {Path: "/echo/{id}/{größe}", Pattern: "topic:t,cmd:echo"},
+	}}
+	bothWays(t, cfg, []setup{named(rate), named(rate + ",ıd:x"), adds("topic:t,cmd:echo", echo)}, func(c client) {
+		assert.Equal(c, http.StatusNotFound, c.do("POST /steered", `{"ıd":"x"}`).status)
+		assert.JSONEq(c, `{"topic":"t","cmd":"echo","id":"1","größe":"L","ıd":2}`, c.do("POST /echo/1/L", `{"ıd":2}`).body)
+		assert.Equal(c, http.StatusBadRequest, c.do("POST /echo/1/L", `{"GRÖßE":"S"}`).status)
 	})
 }

@@ -22,7 +22,8 @@ import (
 // route is a listed Route, ready to serve.
 type route struct {
 	Route
-	opts []core.CallOption
+	actTimeout time.Duration
+	approval   *approval // of the listed pattern, for a request that the table has no action for
 
 	topic     []string              // its parts, which may be {name}
 	rest      string                // of the pattern, after the topic; "" or starting with a comma
@@ -35,7 +36,7 @@ type route struct {
 	refreshing sync.Mutex
 }
 
-var pathName = regexp.MustCompile(`\{(\w+)(\.\.\.)?\}`)
+var pathName = regexp.MustCompile(`\{([^{}.$]+)(\.\.\.)?\}`)
 
 func newRoute(cfg Route, timeout time.Duration) (*route, error) {
 	cfg.Method = strings.ToUpper(cmp.Or(cfg.Method, http.MethodPost))
@@ -47,27 +48,25 @@ func newRoute(cfg Route, timeout time.Duration) (*route, error) {
 		return nil, err
 	}
 	cfg.Pattern = canonical
-	rt := &route{Route: cfg, opts: []core.CallOption{core.External()}, topic: strings.Split(topicOf(fields), "."), listed: map[string]core.Field{}, free: map[string]bool{}}
-	if timeout = cmp.Or(cfg.Timeout, timeout); timeout != 0 {
-		rt.opts = []core.CallOption{core.External(), core.Timeout(timeout)}
-	}
+	rt := &route{Route: cfg, actTimeout: cmp.Or(cfg.Timeout, timeout), topic: strings.Split(topicOf(fields), "."), listed: map[string]core.Field{}, free: map[string]bool{}}
 	for _, f := range fields[1:] {
 		if f.Value == nil {
 			return nil, fmt.Errorf("field %q: an act cannot hold a regular expression", f.Key)
 		}
-		rt.listed[fold(f.Key)] = f
+		rt.listed[core.FoldKey(f.Key)] = f
 		rt.rest += "," + string(quote(f.Key)) + ":" + string(f.Value)
 	}
 	for _, match := range pathName.FindAllStringSubmatch(cfg.Path, -1) {
-		key := fold(match[1])
+		key := core.FoldKey(match[1])
 		if _, taken := rt.listed[key]; taken || key == "topic" || rt.free[key] {
 			return nil, fmt.Errorf("%s is already a field of the pattern or of the path", match[0])
 		}
 		rt.names, rt.free[key] = append(rt.names, match[1]), true
 	}
 	for _, key := range cfg.Steer {
-		rt.free[fold(key)] = true
+		rt.free[core.FoldKey(key)] = true
 	}
+	rt.approval = rt.approve(rt.Pattern)
 	return rt, rt.checkTopic()
 }
 
@@ -98,9 +97,6 @@ func topicOf(fields []core.Field) string {
 	_ = json.Unmarshal(fields[0].Value, &topic) // the host wrote it
 	return topic
 }
-
-// fold gives one spelling to keys that a decoder takes for the same.
-func fold(key string) string { return strings.ToLower(strings.ToUpper(key)) }
 
 // maxTopicPart bounds a path value in a topic, in bytes.
 const maxTopicPart = 128
@@ -151,7 +147,7 @@ func (rt *route) takesCmd() bool {
 func (rt *route) allows(fields []core.Field) bool {
 	steered, shared := false, 0
 	for _, f := range fields[1:] {
-		key := fold(f.Key)
+		key := core.FoldKey(f.Key)
 		if want, listed := rt.listed[key]; !listed {
 			steered = steered || !rt.free[key]
 		} else if bytes.Equal(f.Value, want.Value) {
@@ -170,7 +166,7 @@ func (rt *route) fits(fields []core.Field) (some, all bool) {
 	}
 	all = true
 	for _, f := range fields[1:] {
-		want, listed := rt.listed[fold(f.Key)]
+		want, listed := rt.listed[core.FoldKey(f.Key)]
 		var text string
 		switch {
 		case !listed:

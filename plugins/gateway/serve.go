@@ -15,15 +15,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/core"
-	"github.com/patchbay-go/patchbay/plugins/requestmany"
 )
-
-// call is a request as the host takes it.
-type call struct {
-	pattern string
-	payload core.Raw
-	streams bool
-}
 
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
@@ -41,28 +33,50 @@ func (g *Gateway) serve(w http.ResponseWriter, r *http.Request, rt *route) {
 		g.refuse(w, p)
 		return
 	}
-	ctx := g.withMetadata(r)
-	c, err := g.plan(ctx, r, rt, bytes.TrimSpace(bytes.TrimPrefix(buffer.Bytes(), []byte("\ufeff"))))
-	var reply core.Raw
-	switch {
-	case err != nil:
-	case c.streams:
-		g.stream(ctx, w, r, rt, c)
-		return
-	default:
-		err = g.host.Act(ctx, c.pattern, c.payload, &reply, withTrace(rt.opts, r)...)
-	}
-	if err != nil {
+	if err := g.answer(w, r, rt, bytes.TrimSpace(withoutBOM(buffer.Bytes()))); err != nil {
 		g.refuse(w, g.problemOf(rt, err))
-		return
 	}
-	status := rt.Status
-	if empty := len(reply) == 0 || string(reply) == "null"; empty || status == http.StatusNoContent {
+}
+
+func withoutBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff")) }
+
+// maxTries bounds how often a request follows a change of the routing table.
+const maxTries = 3
+
+// answer returns an error only if it has written nothing.
+func (g *Gateway) answer(w http.ResponseWriter, r *http.Request, rt *route, body []byte) error {
+	ctx := g.withMetadata(r)
+	var rival core.Winner
+	for range maxTries {
+		c, err := g.plan(ctx, r, rt, body, rival)
+		switch {
+		case err != nil:
+			return err
+		case c.streams:
+			err = g.stream(ctx, w, r, rt, c)
+		default:
+			err = g.act(ctx, w, r, rt, c)
+		}
+		var overtaken bool
+		if rival, overtaken = c.meant.rival(err); !overtaken || rt.unchecked() {
+			return err
+		}
+	}
+	return core.ErrUnavailable.Withf("the action for the request keeps changing")
+}
+
+func (g *Gateway) act(ctx context.Context, w http.ResponseWriter, r *http.Request, rt *route, c call) error {
+	var reply core.Raw
+	if err := g.host.Act(ctx, c.pattern, c.payload, &reply, withTrace(c.meant.act, r)...); err != nil {
+		return err
+	}
+	if len(reply) == 0 || string(reply) == "null" || rt.Status == http.StatusNoContent {
 		g.limitWriting(w)
-		w.WriteHeader(cmp.Or(status, http.StatusNoContent))
-		return
+		w.WriteHeader(cmp.Or(rt.Status, http.StatusNoContent))
+	} else {
+		g.respond(w, cmp.Or(rt.Status, http.StatusOK), "application/json", reply)
 	}
-	g.respond(w, cmp.Or(status, http.StatusOK), "application/json", reply)
+	return nil
 }
 
 func (g *Gateway) respond(w http.ResponseWriter, status int, contentType string, body []byte) {
@@ -146,42 +160,3 @@ func withTrace(opts []core.CallOption, r *http.Request) []core.CallOption {
 	}
 	return opts
 }
-
-// plan makes a request's message, and checks that it leads to an action that the route exposes.
-func (g *Gateway) plan(ctx context.Context, r *http.Request, rt *route, body []byte) (c call, err error) {
-	if c.pattern, err = rt.act(r); err != nil {
-		return c, err
-	}
-	known := g.catalogOf(ctx, rt)
-	for relearned := false; ; relearned = true {
-		if c.payload, err = rt.payload(r, body, known); err != nil {
-			return c, err
-		}
-		winner, err := g.winner(ctx, rt, c, known)
-		if err != nil {
-			return c, err
-		}
-		if winner.Pattern == "" || known.has(winner) || relearned {
-			c.streams = rt.streams(cmp.Or(known.actions[winner.Pattern], known.main))
-			return c, nil
-		}
-		known = g.learn(ctx, rt, winner) // with its types, the message may come out differently
-	}
-}
-
-func (g *Gateway) winner(ctx context.Context, rt *route, c call, known *catalog) (core.Winner, error) {
-	if rt.unchecked() {
-		return core.Winner{}, nil // so it works without access to the routing table
-	}
-	winner, err := g.host.Winner(ctx, c.pattern, c.payload)
-	if err != nil || winner.Pattern == "" || known.actions[winner.Pattern] != nil {
-		return winner, err
-	}
-	if _, fields, err := core.ParsePattern(winner.Pattern); err != nil || !rt.allows(fields) {
-		g.warn(rt, "refused a request that leads to an action that the route does not expose", "pattern", winner.Pattern)
-		return winner, core.ErrNotFound
-	}
-	return winner, nil
-}
-
-func (rt *route) streams(a *action) bool { return rt.Stream || a.notes[requestmany.NoteStream] != "" }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +26,7 @@ const (
 // server is the gateway's own socket.
 type server struct {
 	http     http.Server
+	tls      *tls.Config // nil for HTTP
 	listener atomic.Pointer[net.Listener]
 	serving  sync.WaitGroup
 	conns    atomic.Int64
@@ -37,6 +39,19 @@ func (g *Gateway) Addr() string {
 		return (*l).Addr().String()
 	}
 	return ""
+}
+
+func (c *Config) loadTLS() (*tls.Config, error) {
+	chain, chainErr := os.ReadFile(string(c.CertFile))
+	key, keyErr := os.ReadFile(string(c.KeyFile))
+	if err := errors.Join(chainErr, keyErr); err != nil {
+		return nil, fmt.Errorf("cert_file and key_file: %w", err)
+	}
+	cert, err := tls.X509KeyPair(withoutBOM(chain), withoutBOM(key))
+	if err != nil {
+		return nil, fmt.Errorf("loading %s and %s: %w", c.CertFile, c.KeyFile, err)
+	}
+	return &tls.Config{Certificates: []tls.Certificate{cert}}, nil
 }
 
 func (g *Gateway) open(context.Context) error {
@@ -55,12 +70,8 @@ func (g *Gateway) open(context.Context) error {
 		}),
 	}
 	serve := s.http.Serve
-	if g.cfg.CertFile != "" {
-		cert, err := tls.LoadX509KeyPair(string(g.cfg.CertFile), string(g.cfg.KeyFile))
-		if err != nil {
-			return fmt.Errorf("loading %s and %s: %w", g.cfg.CertFile, g.cfg.KeyFile, err)
-		}
-		s.http.TLSConfig = &tls.Config{Certificates: []tls.Certificate{cert}}
+	if s.tls != nil {
+		s.http.TLSConfig = s.tls
 		serve = func(l net.Listener) error { return s.http.ServeTLS(l, "", "") }
 	}
 	listener, err := g.host.Listen(g.cfg.Address)

@@ -62,9 +62,9 @@ func TestLimits(t *testing.T) {
 
 func TestAMountedHandlerKeepsItsLimits(t *testing.T) {
 	t.Parallel()
-	const limit = 200 * time.Millisecond
+	const limit = time.Second
 	slow := adds(rate, func(ctx context.Context, _ *core.Request) (any, error) {
-		time.Sleep(2 * limit) // the call may take longer than the client may
+		time.Sleep(limit + limit/4) // the call may take longer than the client may
 		return 19, ctx.Err()
 	})
 	c := clientOf(t, patchbaytest.Host(t, slow, exposing(gateway.Config{Address: gateway.Off, Routes: rateRoute, IOTimeout: limit})))
@@ -117,11 +117,17 @@ func TestHTTPS(t *testing.T) {
 	require.NoError(t, err)
 	write := func(kind string, der []byte) core.Path {
 		path := filepath.Join(t.TempDir(), "file.pem")
-		require.NoError(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+		text := "\ufeff" + strings.ReplaceAll(string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})), "\n", "\r\n\r\n")
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 		return core.Path(path)
 	}
 	cfg := gateway.Config{Routes: rateRoute, CertFile: write("CERTIFICATE", lender.Certificate().Raw), KeyFile: write("PRIVATE KEY", key)}
 	c := clientOf(t, patchbaytest.Host(t, named(rate), exposing(cfg)))
 	c.http, c.base = lender.Client(), "https://"+c.Addr()
 	assert.Equal(t, rate, c.do("POST /rate", "{}").body)
+
+	cfg.KeyFile = cfg.CertFile
+	h, err := core.New(core.Config{})
+	require.NoError(t, err)
+	assert.ErrorContains(t, exposing(cfg)(h), string(cfg.KeyFile), "checking the settings finds it")
 }

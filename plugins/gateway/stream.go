@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"time"
-
-	"github.com/patchbay-go/patchbay/core"
 )
 
 const (
@@ -22,16 +20,15 @@ const (
 	readAhead = 16
 )
 
-// stream sends a streamed reply as server-sent events.
-func (g *Gateway) stream(ctx context.Context, w http.ResponseWriter, r *http.Request, rt *route, c call) {
+// stream sends a streamed reply as server-sent events. It returns a failure that came before any.
+func (g *Gateway) stream(ctx context.Context, w http.ResponseWriter, r *http.Request, rt *route, c call) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer context.AfterFunc(g.streams, cancel)()
-	opts := []core.CallOption{core.External(), core.Timeout(rt.Timeout)}
 	values := make(chan json.RawMessage, readAhead)
 	var failure error // set before values is closed
 	go func() {
 		defer close(values)
-		for value, err := range g.many.Stream(ctx, c.pattern, c.payload, withTrace(opts, r)...) {
+		for value, err := range g.many.Stream(ctx, c.pattern, c.payload, withTrace(c.meant.stream, r)...) {
 			if failure = err; err == nil {
 				values <- value
 			}
@@ -51,8 +48,7 @@ func (g *Gateway) stream(ctx context.Context, w http.ResponseWriter, r *http.Req
 		select {
 		case value, more := <-values:
 			if !more {
-				out.finish(rt, failure)
-				return
+				return out.finish(rt, failure)
 			}
 			out.send(len(values) == 0, "data: %s\n\n", oneLine(value))
 		case <-quiet.C:
@@ -60,6 +56,7 @@ func (g *Gateway) stream(ctx context.Context, w http.ResponseWriter, r *http.Req
 		}
 		quiet.Reset(keepAlive)
 	}
+	return nil
 }
 
 // oneLine keeps a value from ending its event. In JSON a line break is only ever white space.
@@ -97,13 +94,14 @@ func (e *events) send(flush bool, format string, args ...any) {
 func (e *events) unlimitWriting() { _ = http.NewResponseController(e.w).SetWriteDeadline(time.Time{}) }
 
 // finish always says how the stream ended: a connection that just closes would look complete.
-func (e *events) finish(rt *route, failure error) {
+func (e *events) finish(rt *route, failure error) error {
 	switch {
 	case failure == nil:
 		e.send(true, "event: end\ndata: {}\n\n")
 	case e.started:
 		e.send(true, "event: error\ndata: %s\n\n", e.problemOf(rt, failure).encode())
 	default:
-		e.refuse(e.w, e.problemOf(rt, failure))
+		return failure
 	}
+	return nil
 }

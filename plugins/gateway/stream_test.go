@@ -76,6 +76,15 @@ func TestStreamsBecomeEvents(t *testing.T) {
 	})
 }
 
+func TestARouteThatMistakesAStreamIsNotTheClientsFault(t *testing.T) {
+	cfg := gateway.Config{Routes: routes{{Path: "/any", Pattern: "topic:t", Steer: []string{"*"}}, {Path: "/rate", Pattern: rate, Stream: true}}}
+	bothWays(t, cfg, []setup{feeds(nil), named("topic:t"), named(rate)}, func(c client) {
+		for _, path := range []string{"/any?cmd=feed", "/rate"} {
+			assert.JSONEq(c, `{"type":"about:blank","title":"Bad Gateway","status":502}`, c.do("POST "+path, "").body, path)
+		}
+	})
+}
+
 func TestAClosedConnectionCancelsTheCall(t *testing.T) {
 	t.Parallel()
 	s, progress := patchbaytest.NewServer(t), make(chan error, 2)
