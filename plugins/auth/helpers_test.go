@@ -18,7 +18,10 @@ import (
 	"github.com/patchbay-go/patchbay/plugins/auth"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	trustTestServers()
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	secret         = "a secret for tests that is long enough for each of the three algorithms"

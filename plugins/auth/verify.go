@@ -25,6 +25,7 @@ var (
 	withKey    = []jose.SignatureAlgorithm{
 		jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512, jose.ES256, jose.ES384, jose.ES512, jose.EdDSA,
 	}
+	secretFor = map[string]int{"HS384": 48, "HS512": 64}
 )
 
 type verifier struct {
@@ -57,6 +58,9 @@ func (c *Config) accepted() (list []jose.SignatureAlgorithm, _ error) {
 		if list = append(list, jose.SignatureAlgorithm(name)); !slices.Contains(fitting, jose.SignatureAlgorithm(name)) {
 			return nil, fmt.Errorf("algorithms: %q is not one of %v, which fit this kind of key", name, fitting)
 		}
+		if need := secretFor[name]; len(c.Secret) < need {
+			return nil, fmt.Errorf("algorithms: %s needs a secret of at least %d bytes", name, need)
+		}
 	}
 	if list == nil {
 		return fitting, nil
@@ -83,8 +87,10 @@ func (v *verifier) verify(ctx context.Context, token string) (*Claims, error) {
 		}
 		payload, ok := set.open(signed)
 		if !ok {
-			set = v.keys.lookAgain(ctx)
-			payload, ok = set.open(signed)
+			if fresh := v.keys.lookAgain(ctx); fresh != set {
+				set = fresh
+				payload, ok = set.open(signed)
+			}
 		}
 		if !ok {
 			return nil, reject("is not signed by a known key")

@@ -132,9 +132,11 @@ type issuer struct {
 	fetches atomic.Int64
 }
 
-func newIssuer(t *testing.T) *issuer {
+func newIssuer(t *testing.T) *issuer { return startIssuer(t, (*httptest.Server).Start) }
+
+func startIssuer(t *testing.T, start func(*httptest.Server)) *issuer {
 	i := &issuer{}
-	i.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	i.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		defer i.fetches.Add(1)
 		if body := i.body.Load(); body != nil {
 			fmt.Fprint(w, *body)
@@ -142,6 +144,7 @@ func newIssuer(t *testing.T) *issuer {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	}))
+	start(i.Server)
 	t.Cleanup(i.Close)
 	return i
 }
@@ -219,6 +222,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"must start with https":       {JWKSURL: "http://issuer.invalid", Issuer: "a", Audience: "b"},
 		`"RS256" is not one of`:       {Secret: secret, Algorithms: []string{"RS256"}},
 		`"none" is not one of`:        {Secret: secret, Algorithms: []string{"none"}},
+		"HS512 needs a secret of":     {Secret: core.Secret(secret[:63]), Algorithms: []string{"HS512"}},
 		"holds no PEM block":          {PublicKey: file(t, "text")},
 		"is not a public key":         {PublicKey: file(t, "-----BEGIN PRIVATE KEY-----\n-----END PRIVATE KEY-----\n")},
 		"2048 bits":                   {PublicKey: file(t, publicPEM(t, small))},
