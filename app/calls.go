@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -137,57 +136,4 @@ func (c *cli) publishCommand() *cobra.Command {
 			}
 			return con.Print(map[string]bool{"published": true}, nil, nil)
 		})
-}
-
-type event struct {
-	Time    time.Time `json:"time"`
-	Topic   string    `json:"topic"`
-	Message any       `json:"message"`
-}
-
-func (c *cli) listenCommand() *cobra.Command {
-	var count uint
-	cmd := c.command("listen PATTERN", "Print the events that fit a pattern, taking none from any service", "",
-		func(ctx context.Context, con *console) error { return con.listen(ctx, count) })
-	cmd.Flags().UintVar(&count, "count", 0, "stop after this many events")
-	return cmd
-}
-
-func (c *console) listen(ctx context.Context, count uint) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	events := make(chan event)
-	_, err := c.Client(ctx, func(host *core.Host) error {
-		_, err := host.On(c.args[0], func(_ context.Context, req *core.Request) error {
-			select {
-			case events <- event{time.Now(), req.Topic, asJSON(bytes.Clone(req.Body))}:
-			case <-ctx.Done():
-			}
-			return nil
-		}, core.Broadcast(), core.Limit(core.Limits{Concurrency: 1}))
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(c.stderr, "listening for %s\n", c.args[0])
-	for n := uint(0); count == 0 || n < count; n++ {
-		select {
-		case <-ctx.Done():
-			return nil
-		case e := <-events:
-			if err := c.printEvent(e); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (c *console) printEvent(e event) error {
-	if c.flags.json {
-		return c.printJSON(e)
-	}
-	fmt.Fprintf(c.stdout, "%s  %s  ", e.Time.Format("15:04:05.000"), printable(e.Topic))
-	return writeJSON(c.stdout, e.Message, "")
 }

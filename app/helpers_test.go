@@ -60,15 +60,20 @@ type process struct {
 }
 
 func launch(t *testing.T, opts []Option, stdin string, args ...string) *process {
+	return launchWith(t, opts, func(c *cli) { c.stdin = strings.NewReader(stdin) }, args...)
+}
+
+func launchWith(t *testing.T, opts []Option, change func(*cli), args ...string) *process {
 	p := &process{t: t, hangups: make(chan os.Signal, 1), done: make(chan struct{})}
 	var ctx, forced context.Context
 	ctx, p.interrupt = context.WithCancel(context.Background())
 	forced, p.force = context.WithCancel(context.Background())
 	c := &cli{
-		options: collect(opts), stdin: strings.NewReader(stdin), stdout: &p.out, stderr: &p.err, forced: forced,
+		options: collect(opts), stdout: &p.out, stderr: &p.err, forced: forced, maxBacklog: maxBacklog,
 		hangups:          func() (<-chan os.Signal, func()) { return p.hangups, func() {} },
 		setDefaultLogger: func(*slog.Logger) {},
 	}
+	change(c)
 	go func() {
 		defer close(p.done)
 		p.code = c.execute(ctx, "prog", args)

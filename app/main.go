@@ -32,7 +32,7 @@ func Main(opts ...Option) {
 	}()
 	c := &cli{
 		options: collect(opts), stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr,
-		forced: forced, hangups: notifyHangups, setDefaultLogger: slog.SetDefault,
+		forced: forced, hangups: notifyHangups, setDefaultLogger: slog.SetDefault, maxBacklog: maxBacklog,
 	}
 	os.Exit(c.execute(ctx, filepath.Base(os.Args[0]), os.Args[1:]))
 }
@@ -53,6 +53,7 @@ type cli struct {
 	forced           context.Context
 	hangups          func() (signals <-chan os.Signal, ignore func())
 	setDefaultLogger func(*slog.Logger)
+	maxBacklog       core.Size
 }
 
 // usageError is a wrong command line.
