@@ -24,9 +24,10 @@ import (
 // Module puts a host into an fx application. The host serves after the
 // application's components have started, and drains before they stop.
 //
-// Call it once for each application, and pass it to fx.New rather than to an
-// fx.Module, from where it would not see the hooks of later modules. It
-// decorates fx.Lifecycle, and connects while fx.New runs.
+// Call it once for each application, and pass it to fx.New or fx.Options. From
+// inside an fx.Module it cannot see every hook: it then waits for the components
+// that exist when the last route is added, and logs a warning. It decorates
+// fx.Lifecycle, and connects while fx.New runs.
 func Module(opts ...Option) fx.Option {
 	p, err := collect(opts).loadValid(flags{})
 	if err != nil {
@@ -41,7 +42,7 @@ func Module(opts ...Option) fx.Option {
 		defer cancel()
 		return p.open(ctx, p.Name, false, logger)
 	}
-	return p.graph(w)
+	return fx.Options(p.graph(w), new(nesting).option())
 }
 
 // wiring is what differs between Module, run and the commands that do not connect.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -193,4 +195,28 @@ func TestPluginsAreBuiltInOrderAfterWhatTheyRequire(t *testing.T) {
 		plugin[string]("d", note("d")), plugin[float64]("off", note("off")))
 	fxtest.New(t, Module(plugins, ConfigFile(configFile(t, "plugins: {d: , c: {}, b: null, a: }")))).RequireStart().RequireStop()
 	assert.Equal(t, []string{"a", "d", "b", "c"}, j.list())
+}
+
+func TestInsideAnFxModuleItWaitsForTheRoutesOfLaterModules(t *testing.T) {
+	addRoute := fx.Invoke(func(host *core.Host) error { return greetRoutes(host, &greeter{}) })
+	for _, nested := range []bool{true, false} {
+		var log output
+		j := &journal{}
+		module := fx.Options(Module(j.plugin(), Logger(slog.New(slog.NewTextHandler(&log, nil)))))
+		if nested {
+			module = fx.Module("messaging", module)
+		}
+		fxtest.New(t, module, fx.Module("billing", j.component("store"), addRoute)).RequireStart().RequireStop()
+		got := slices.DeleteFunc(j.list(), func(entry string) bool { return entry[1:] == "plugin" })
+		assert.Equal(t, []string{"+store", "serve", "drain", "-store"}, got)
+		assert.Equal(t, nested, strings.Contains(log.String(), "inside an fx.Module"))
+	}
+}
+
+func TestAHookAppendedDuringTheStartDoesNotKeepTheHostFromServing(t *testing.T) {
+	j := &journal{}
+	fxtest.New(t, Module(j.plugin()), fx.Invoke(func(lc fx.Lifecycle) {
+		lc.Append(fx.StartHook(func() { lc.Append(fx.Hook{}) }))
+	})).RequireStart().RequireStop()
+	assert.Equal(t, []string{"+plugin", "serve", "drain", "-plugin"}, j.list())
 }

@@ -82,6 +82,9 @@ func (o *Ordered) Discard() {
 
 // Append implements fx.Lifecycle.
 func (o *Ordered) Append(hook fx.Hook) {
+	if o.begun.Load() {
+		return // fx would never run it, so it must not become the last
+	}
 	o.count++
 	position := o.count
 	var own, last *step
