@@ -24,6 +24,9 @@ func (f flags) override(c *Config) (natsContext string) {
 	if natsContext != "" && n.URL != "" {
 		*n = connect.Config{} // it describes another server, and its credentials are for that one
 	}
+	if f.context != "" && f.server == "" && os.Getenv("NATS_URL") != "" {
+		return natsContext // the context's plugin knows whether the variables are for its server
+	}
 	// A key in the environment replaces the file's, whatever their forms.
 	if cmp.Or(os.Getenv("NATS_CREDS"), os.Getenv("NATS_NKEY")) != "" {
 		n.Creds, n.NKey, n.JWT, n.Seed = "", "", "", ""

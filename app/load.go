@@ -41,6 +41,7 @@ type program struct {
 	contents    []byte
 	source      *settings.File
 	natsContext string
+	serverFlag  bool
 	configs     map[string]any // of every listed plugin
 	enabled     []listed       // in the order of building
 }
@@ -61,7 +62,7 @@ func (o *options) load(f flags) (p *program, err error) {
 		}
 		p.source.Decode(doc)
 	}
-	p.natsContext = f.override(&doc.Config)
+	p.natsContext, p.serverFlag = f.override(&doc.Config), f.server != ""
 	p.Config, p.configs = doc.Config, doc.Plugins.Targets
 	p.check(p.source)
 	if host, err := core.New(core.Config{}); err == nil {
@@ -171,8 +172,8 @@ func (p *program) open(ctx context.Context, name string, client bool, logger *sl
 			sources = append(sources, source)
 		}
 	}
-	if p.natsContext != "" && p.NATS.URL != "" && p.NATS.URL == os.Getenv("NATS_URL") {
-		logger.Warn("NATS_URL replaces the context's URL, as in the nats CLI", "context", p.natsContext)
+	if p.natsContext != "" && p.NATS.URL != "" && p.NATS.URL == os.Getenv("NATS_URL") && !p.serverFlag {
+		logger.Warn("NATS_URL replaces the URL of NATS_CONTEXT, as in the nats CLI", "context", p.natsContext)
 	}
 	return connect.Open(ctx, connect.Request{Config: p.NATS, Context: p.natsContext, Name: name, Client: client, Logger: logger}, sources...)
 }

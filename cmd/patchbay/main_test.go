@@ -253,3 +253,33 @@ func TestTheSchemaDescribesEveryPlugin(t *testing.T) {
 		assert.Equal(t, valid, schema.Validate(config) == nil, text)
 	}
 }
+
+func TestTheContextFlagBeatsTheEnvironment(t *testing.T) {
+	s, urls := newSite(t), map[string]string{}
+	for _, name := range []string{"named", "ambient"} {
+		server := patchbaytest.NewServer(t, patchbaytest.NoJetStream(), patchbaytest.Config("authorization {user: "+name+", password: p}"))
+		nc := server.Connect(t, nats.UserInfo(name, "p"))
+		_, err := nc.Subscribe("who", func(msg *nats.Msg) { _ = msg.Respond([]byte(name)) })
+		require.NoError(t, err)
+		require.NoError(t, nc.Flush())
+		urls[name] = server.URL()
+	}
+	s.write("nats/context/full.json", fmt.Sprintf(`{"url":%q,"user":"named","password":"p"}`, urls["named"]))
+	s.write("nats/context/same.json", fmt.Sprintf(`{"url":%q}`, urls["ambient"]))
+	s.write("nats/context/bare.json", `{"inbox_prefix":"mine"}`)
+	for _, c := range []struct{ flag, variable, want, warning string }{
+		{"--context=full", "", "named", ""},
+		{"--context=same", "", "ambient", ""},
+		{"--context=bare", "", "ambient", ""},
+		{"--json", "NATS_CONTEXT=full", "ambient", "NATS_URL replaces"},
+	} {
+		var stderr strings.Builder
+		cmd := s.command("stock", "act", "topic:who", c.flag)
+		cmd.Env, cmd.Stderr = append(cmd.Env, "NATS_URL="+urls["ambient"], "NATS_USER=ambient", "NATS_PASSWORD=p", c.variable), &stderr
+		out, err := cmd.Output()
+		require.NoError(t, err, stderr.String())
+		assert.Equal(t, strconv.Quote(c.want)+"\n", string(out), c.flag)
+		assert.Equal(t, c.warning != "", stderr.Len() > 0, stderr.String())
+		assert.Contains(t, stderr.String(), c.warning)
+	}
+}

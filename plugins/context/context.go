@@ -35,16 +35,18 @@ func Load(name string) (*Context, error) {
 			return nil, err
 		}
 	}
-	return load(name, connect.Config{})
+	return load(name, connect.Config{}, false)
 }
 
 // Connect opens a connection from the context that Load would read.
 func Connect(ctx context.Context, name string) (*connect.Connection, error) {
-	return connect.Open(ctx, connect.Request{Context: name, Client: true}, Config{})
+	request := connect.Request{Context: name, Config: connect.Config{URL: os.Getenv("NATS_URL")}, Client: true}
+	return connect.Open(ctx, request, Config{})
 }
 
-// load reads no file for the name "".
-func load(name string, given connect.Config) (*Context, error) {
+// load reads no file for the name "". A pinned context keeps its server: if
+// NATS_URL names another, the variables are for that one, and none of them applies.
+func load(name string, given connect.Config, pinned bool) (*Context, error) {
 	c := &Context{}
 	if name != "" {
 		var err error
@@ -52,14 +54,16 @@ func load(name string, given connect.Config) (*Context, error) {
 			return nil, err
 		}
 	}
-	over, err := overrides(given)
-	if err != nil {
+	env, err := environment()
+	if pinned && env.URL != "" && c.Config.URL != "" && env.URL != c.Config.URL {
+		env = connect.Config{}
+	} else if err != nil {
 		return nil, err
 	}
 	if err := expandPaths(&c.Config); err != nil {
 		return nil, c.blame(err)
 	}
-	c.Config = overlay(c.Config, over)
+	c.Config = overlay(c.Config, overrides(env, given))
 	if err := resolve(&c.Config); err != nil {
 		return nil, c.blame(err)
 	}

@@ -49,11 +49,10 @@ func overlayFields(base, over reflect.Value) {
 }
 
 // overrides returns what beats a context: the given settings, then the environment.
-func overrides(given connect.Config) (connect.Config, error) {
-	env, err := environment()
+func overrides(env, given connect.Config) connect.Config {
 	cfg := overlay(env, given)
 	if cfg.User != "" && cfg.Password == "" {
 		cfg.User, cfg.Token = "", core.Secret(cfg.User)
 	}
-	return cfg, err
+	return cfg
 }

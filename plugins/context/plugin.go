@@ -38,7 +38,7 @@ func New(host *core.Host, cfg Config) (*Context, error) {
 	}
 	c := &Context{}
 	if name != "" {
-		if c, err = load(name, connect.Config{}); err != nil {
+		if c, err = load(name, connect.Config{}, false); err != nil {
 			return nil, err
 		}
 	}
@@ -84,7 +84,7 @@ func (c Config) Supply(_ context.Context, req connect.Request) (*connect.Supply,
 	if env, err := environment(); name == "" && (err == nil && env == connect.Config{} || url == "" && !req.Client) {
 		return nil, nil
 	}
-	loaded, err := load(name, req.Config)
+	loaded, err := load(name, req.Config, req.Context != "" && req.Config.URL == "")
 	if supply.Err = err; err != nil {
 		return supply, nil
 	}
