@@ -19,7 +19,7 @@ import (
 )
 
 func badField(name, why string) error {
-	return core.Refuse(core.ErrInvalid, "field %.64q %s", name, why)
+	return core.ErrInvalid.Withf("field %.64q %s", name, why)
 }
 
 // payload joins a request's path values, query and body in one object. The host
@@ -30,11 +30,11 @@ func (rt *route) payload(r *http.Request, body []byte, types *catalog) (core.Raw
 	}
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return nil, core.Refuse(core.ErrInvalid, "the query is not of the form a=1&b=2")
+		return nil, core.ErrInvalid.Withf("the query is not of the form a=1&b=2")
 	}
 	var members map[string]json.RawMessage
 	if len(body) > 0 && codec.Unmarshal(body, &members) != nil {
-		return nil, core.Refuse(core.ErrInvalid, "the body is not a JSON object")
+		return nil, core.ErrInvalid.Withf("the body is not a JSON object")
 	}
 
 	o := object{rt: rt, text: make([]byte, 0, len(body)+len(r.URL.RawQuery)+64), inURL: map[string][]byte{}}

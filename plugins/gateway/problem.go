@@ -40,8 +40,8 @@ func (g *Gateway) problemOf(rt *route, err error) *problem {
 		return newProblem(http.StatusServiceUnavailable, "")
 	case e.Name == core.ErrForbidden.Name && own, e.Name == core.ErrTooLarge.Name && !e.NotRun:
 		status = http.StatusBadGateway // NATS permissions, or the size of the reply
-	case e.Name == core.ErrInvalid.Name && (own && !e.NotRun || !own && strings.Contains(e.Message, e.Hops[0].Pattern)):
-		status = http.StatusBadGateway // a stream was called as an act, or the reverse
+	case e.Name == core.ErrInvalid.Name && !own && strings.Contains(e.Message, e.Hops[0].Pattern+" streams"):
+		status = http.StatusBadGateway // the route does not know that its action streams
 	case status < http.StatusBadRequest || status > 599:
 		status = http.StatusInternalServerError
 	}
