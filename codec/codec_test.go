@@ -65,6 +65,12 @@ func sameEncoding(t *testing.T, v any) []byte {
 	got, err := codec.Marshal(v)
 	require.Equal(t, wantErr == nil, err == nil, "%v, %v", wantErr, err)
 	require.Equal(t, string(want), string(got))
+	buffer, err := codec.Encode(v)
+	require.Equal(t, wantErr == nil, err == nil, "%v, %v", wantErr, err)
+	if err == nil {
+		require.Equal(t, string(want), string(buffer.Bytes()))
+		buffer.Release()
+	}
 	return got
 }
 

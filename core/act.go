@@ -20,7 +20,21 @@ func (h *Host) Act(ctx context.Context, pattern string, in, out any, opts ...Cal
 	if err := h.message(&req, pattern, in); err != nil {
 		return err
 	}
-	return h.act(ctx, &req, out)
+	body, err := h.act(ctx, &req)
+	if err != nil || out == nil || len(body) == 0 {
+		return err
+	}
+	return unfit(decodeInto(body, out))
+}
+
+// unfit turns a failure to decode a reply into the call's error.
+func unfit(err error) error {
+	if err == nil {
+		return nil
+	}
+	failure := ErrInternal.Withf("the reply does not fit the result: %w", err)
+	failure.called = true
+	return failure
 }
 
 // Publish sends an event and does not wait for its listeners. An action that
@@ -30,7 +44,8 @@ func (h *Host) Publish(ctx context.Context, pattern string, in any, opts ...Call
 	if err := h.message(&req, pattern, in); err != nil {
 		return err
 	}
-	return h.act(ctx, &req, nil)
+	_, err := h.act(ctx, &req)
+	return err
 }
 
 // Intercept runs the calling side's middleware around send, for a plugin that
@@ -80,9 +95,9 @@ func (h *Host) begin(ctx context.Context, req *Request) (context.Context, contex
 	return ctx, cancel
 }
 
-func (h *Host) act(ctx context.Context, req *Request, out any) error {
+func (h *Host) act(ctx context.Context, req *Request) ([]byte, error) {
 	if h.state.Load() == created {
-		return h.notRunning()
+		return nil, h.notRunning()
 	}
 	ctx, cancel := h.begin(ctx, req)
 	defer cancel()
@@ -93,16 +108,11 @@ func (h *Host) act(ctx context.Context, req *Request, out any) error {
 	} else {
 		body, failure = h.sendThroughMiddleware(ctx, *req)
 	}
-	if failure == nil && out != nil && len(body) > 0 {
-		if err := decodeInto(body, out); err != nil {
-			failure = ErrInternal.Withf("the reply does not fit the result: %w", err)
-		}
-	}
 	if failure != nil {
 		failure.called = true
-		return failure
+		return nil, failure
 	}
-	return nil
+	return body, nil
 }
 
 // sendThroughMiddleware takes a copy, so that a call with no middleware stays off the heap.
@@ -211,7 +221,7 @@ func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
 
 // localCall makes the call that a route of this host would get for out over NATS.
 func (h *Host) localCall(out *outgoing) (*call, *Error) {
-	c, err := h.newCall(out.topic, &out.frame, 0)
+	c, err := h.newCall(new(call), out.topic, &out.frame, 0)
 	c.class, c.req.InProcess = out.class, !out.opts.external
 	if c.req.Kind != KindEvent {
 		c.req.deadline = out.deadline

@@ -5,6 +5,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
@@ -34,6 +35,7 @@ type reply struct {
 	status  byte
 	header  nats.Header
 	body    []byte
+	buffer  *codec.Buffer
 }
 
 // errorHeadroom is what an error's headers can take of a message.
@@ -51,11 +53,12 @@ func (c *call) answer(body []byte, failure *Error) {
 	}
 	switch c.to.way {
 	case toWaiter:
-		h.pending.resolve(c.to.id, outcome{status: status, body: body})
+		h.pending.resolve(c.to.id, outcome{status: status, body: c.detach(body)})
 	case toFrames:
-		h.replies.put(reply{c.to.subject, c.to.id, status, c.to.header, body})
+		h.replies.put(reply{c.to.subject, c.to.id, status, c.to.header, body, c.buffer})
 	case toSubject, toHost:
 		c.answerPlainly(body, failure)
+		c.buffer.Release()
 	}
 }
 
@@ -90,6 +93,7 @@ func (h *Host) sendReplies() func([]reply) {
 			r := &replies[i]
 			b := p.add(inboxOf(r.subject), &wire.Frame{ID: r.id, Kind: r.status, Header: r.header, Body: r.body})
 			b.subject = r.subject
+			r.buffer.Release()
 		}
 		p.flush()
 	}

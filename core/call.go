@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/patchbay-go/patchbay/codec"
 )
 
 // call is a request being served, and the handler's context. Most handlers
@@ -16,6 +18,9 @@ type call struct {
 	next  *call   // in its lane
 	group *string // the queue group that received it on the topic subject
 	to    returnAddress
+
+	lease  *lease
+	buffer *codec.Buffer // behind its result, until that is sent
 
 	size    int32 // as counted by its lane
 	depth   uint8

@@ -27,8 +27,9 @@ func (h *Host) Use(middleware ...Middleware) error {
 	})
 }
 
-// Observe is Use for middleware that reads no field of a message, which lets
-// the matcher go on skipping the fields that the handler does not read either.
+// Observe is Use for middleware that reads neither a message's fields nor its
+// result, and is done with the request when it returns. The matcher can then go
+// on skipping fields, and the host reusing memory.
 func (h *Host) Observe(middleware Middleware) error {
 	return h.beforeStart(func() error {
 		h.serveLayers, h.observers = append(h.serveLayers, middleware), h.observers+1

@@ -11,9 +11,9 @@ import (
 	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
-// newCall makes a call of a frame that arrived at a given time.
-func (h *Host) newCall(topic string, f *wire.Frame, at time.Duration) (*call, *Error) {
-	c := &call{host: h, depth: max(f.Depth, 1), size: int32(f.Size()+len(f.Meta)) + callWeight} // metadata is also held decoded
+// newCall makes the empty c a call of a frame that arrived at a given time.
+func (h *Host) newCall(c *call, topic string, f *wire.Frame, at time.Duration) (*call, *Error) {
+	c.host, c.depth, c.size = h, max(f.Depth, 1), int32(f.Size()+len(f.Meta))+callWeight // metadata is also held decoded
 	c.req = Request{Kind: Kind(f.Kind), Unsampled: f.Unsampled, Topic: topic, Body: f.Body, Header: f.Header, Reply: f.Reply, call: c}
 	if f.Timeout > 0 && c.req.Kind != KindEvent {
 		c.req.deadline = at + f.Timeout
@@ -42,7 +42,7 @@ func (h *Host) readPlain(msg *nats.Msg) (*call, *Error) {
 	} else if at = now(); f.Kind == byte(KindEvent) {
 		f.Kind = byte(KindAct)
 	}
-	c, err := h.newCall(msg.Subject, &f, at)
+	c, err := h.newCall(new(call), msg.Subject, &f, at)
 	if msg.Reply != "" {
 		c.to = returnAddress{way: toSubject, subject: msg.Reply}
 		if f.Timeout > 0 {
@@ -146,7 +146,7 @@ func (h *Host) onDirect(msg *nats.Msg) {
 	at, caller, swamped := now(), callerKey(inboxOf(msg.Reply)), isSwamped(msg.Sub)
 	frames := wire.NewReader(msg.Data, wire.Calls)
 	for f := (wire.Frame{}); frames.Next(&f); {
-		c, err := h.newCall(topic, &f, at)
+		c, err := h.newCall(spareCall(), topic, &f, at)
 		c.to = returnAddress{way: toFrames, id: f.ID, cancelKey: caller + f.ID, subject: msg.Reply}
 		if swamped {
 			err = h.errSwamped()

@@ -129,7 +129,11 @@ func (l *lane) work() {
 		}
 	}()
 	for at := time.Duration(0); ; {
-		if c = l.take(c, false); c == nil {
+		last := c
+		if c = l.take(last, false); last != nil {
+			last.release()
+		}
+		if c == nil {
 			return
 		}
 		if at == 0 {

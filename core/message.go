@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/internal/pattern"
 )
 
@@ -51,13 +52,17 @@ func (h *Host) message(req *Request, text string, in any) *Error {
 }
 
 func compose(req *Request, p *pattern.Pattern, in any, shape *pattern.Shape) *Error {
-	payload, err := payloadOf(in)
+	payload, buffer, err := payloadOf(in)
+	defer buffer.Release()
 	if err == nil && p == nil {
 		var topic string
 		topic, err = pattern.TopicOf(payload)
 		p = pattern.Literal(topic)
 	}
 	if err == nil {
+		if fields, ok := in.(map[string]any); ok && p.Spares(fields) {
+			shape = pattern.NoKeys
+		}
 		req.Topic, req.Pattern = p.Topic, p.String()
 		req.Body, err = p.Overlay(payload, shape)
 	}
@@ -67,18 +72,20 @@ func compose(req *Request, p *pattern.Pattern, in any, shape *pattern.Shape) *Er
 	return nil
 }
 
-func payloadOf(in any) ([]byte, error) {
+func payloadOf(in any) ([]byte, *codec.Buffer, error) {
 	switch in := in.(type) {
+	case Raw:
+		return in, nil, nil // Overlay checks it
 	case json.RawMessage:
-		return in, nil // Overlay checks it
+		return in, nil, nil
 	case []byte:
-		return in, nil
+		return in, nil, nil
 	}
-	data, err := encode(in)
+	buffer, err := codec.Encode(in)
 	if err != nil {
-		return nil, fmt.Errorf("the payload cannot be encoded: %w", err)
+		return nil, nil, fmt.Errorf("the payload cannot be encoded: %w", err)
 	}
-	return data, nil
+	return buffer.Bytes(), buffer, nil
 }
 
 // nameTopic puts the topic into a plain client's message, for a handler that may read it there.

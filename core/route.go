@@ -31,6 +31,7 @@ type Route struct {
 	host     *Host
 	pattern  *pattern.Pattern
 	listener bool
+	typed    bool // its handler is not given the request
 	opts     options
 	shape    *pattern.Shape // of what the handler decodes
 	inner    Handler
@@ -38,6 +39,7 @@ type Route struct {
 
 	// Set when the route goes live.
 	live, counted bool
+	unseen        bool // no handler or middleware keeps its requests or reads its results
 	handler       Handler
 	lane          lane
 	queue         string

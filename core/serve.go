@@ -17,6 +17,7 @@ func (r *Route) prepare() {
 	if len(layers) > h.observers {
 		r.shape = nil // middleware may read any field
 	}
+	r.unseen = r.typed && len(layers) == h.observers
 	r.handler, r.timeout = chain(r.inner, layers...), cmp.Or(r.opts.timeout, h.cfg.Timeout)
 	r.lane.mu.Lock()
 	defer r.lane.mu.Unlock()
@@ -87,11 +88,11 @@ func (r *Route) serve(c *call, start time.Duration) (end time.Duration) {
 }
 
 func (r *Route) invoke(c *call) ([]byte, error) {
-	result, err := r.handler(c, &c.req)
+	result, err := r.handler(c.lend(), &c.req)
 	if err != nil || c.req.Kind == KindEvent || c.req.Kind == KindDurable && result == nil {
 		return nil, err
 	}
-	body, err := encode(result)
+	body, err := c.encode(result)
 	if err != nil {
 		r.host.log.Error("result cannot be encoded", "pattern", r.pattern.String(), "error", err)
 		return nil, ErrInternal.Withf("the result of %s cannot be encoded", r.pattern)
@@ -143,5 +144,6 @@ func (r *Route) Serve(ctx context.Context, req *Request) (result Raw, err error)
 		r.count(now()-start, failure)
 		c.end()
 	}()
-	return r.invoke(c)
+	body, err := r.invoke(c)
+	return c.detach(body), err
 }

@@ -102,7 +102,7 @@ func (h *Host) deliver(d *Delivery, kind Kind) (*call, pattern.Match[*Route], *E
 	if len(d.Meta) > 0 {
 		f.Meta = metaOf(WithAllMeta(context.Background(), d.Meta)).encoded
 	}
-	c, err := h.newCall(d.Request.Topic, &f, now())
+	c, err := h.newCall(new(call), d.Request.Topic, &f, now())
 	if !h.takesCalls() {
 		err = h.notRunning()
 	}

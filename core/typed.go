@@ -8,15 +8,17 @@ import (
 )
 
 // definition is a pattern with the type of its messages.
-type definition struct {
+type definition[In any] struct {
+	in    form[In]
 	text  string
 	opts  *options
 	shape *pattern.Shape
 	act   *pattern.Pattern // nil if the text is empty or only fits a route
 }
 
-func define(text string, in, out reflect.Type, opts []Option) definition {
-	d := definition{text: text, opts: &options{in: in, out: out}, shape: pattern.ShapeOf(in)}
+func define[In any](text string, out reflect.Type, opts []Option) definition[In] {
+	in := reflect.TypeFor[In]()
+	d := definition[In]{in: formOf[In](), text: text, opts: &options{in: in, out: out}, shape: pattern.ShapeOf(in)}
 	d.act, _ = pattern.ParseAct(text) // a call reports the error
 	for _, opt := range opts {
 		opt.applyRoute(d.opts)
@@ -25,21 +27,26 @@ func define(text string, in, out reflect.Type, opts []Option) definition {
 }
 
 // Pattern returns the pattern as it was given.
-func (d *definition) Pattern() string { return d.text }
+func (d *definition[In]) Pattern() string { return d.text }
 
-func (d *definition) message(req *Request, h *Host, in any) *Error {
+func (d *definition[In]) message(req *Request, h *Host, in In) *Error {
 	if d.act == nil {
 		return h.message(req, d.text, in)
 	}
-	return compose(req, d.act, in, d.shape)
+	boxed, cell := d.in.box(in)
+	defer d.in.recycle(cell)
+	return compose(req, d.act, boxed, d.shape)
 }
 
 // Action is a pattern with Go types, which the service and its callers share.
-type Action[In, Out any] struct{ definition }
+type Action[In, Out any] struct {
+	definition[In]
+	out form[Out]
+}
 
 // Define returns a typed action. A bad pattern is reported by Add and Act.
 func Define[In, Out any](pattern string, opts ...Option) *Action[In, Out] {
-	return &Action[In, Out]{define(pattern, reflect.TypeFor[In](), reflect.TypeFor[Out](), opts)}
+	return &Action[In, Out]{define[In](pattern, reflect.TypeFor[Out](), opts), formOf[Out]()}
 }
 
 // Add serves the action. If In has a Validate() error method, it runs before handle.
@@ -47,13 +54,17 @@ func (a *Action[In, Out]) Add(h *Host, handle func(context.Context, In) (Out, er
 	if handle == nil {
 		return nil, errNoHandler
 	}
-	return h.add(&Route{opts: *a.opts, shape: a.shape, inner: func(ctx context.Context, req *Request) (any, error) {
-		var in In
-		if err := req.Decode(&in); err != nil {
+	return h.add(&Route{opts: *a.opts, shape: a.shape, typed: true, inner: func(ctx context.Context, req *Request) (any, error) {
+		in, err := a.in.input(req)
+		if err != nil {
 			return nil, err
 		}
 		req.enter(ctx)
-		return handle(ctx, in)
+		out, err := handle(ctx, in)
+		if err != nil {
+			return nil, err
+		}
+		return a.out.result(req, out), nil
 	}}, a.text, opts)
 }
 
@@ -64,16 +75,20 @@ func (a *Action[In, Out]) Act(ctx context.Context, h *Host, in In, opts ...CallO
 	if err := a.message(&req, h, in); err != nil {
 		return out, err
 	}
-	err := h.act(ctx, &req, &out)
-	return out, err
+	body, err := h.act(ctx, &req)
+	if err != nil || len(body) == 0 {
+		return out, err
+	}
+	out, err = a.out.reply(body)
+	return out, unfit(err)
 }
 
 // Event is a pattern with a Go type, which publishers and listeners share.
-type Event[T any] struct{ definition }
+type Event[T any] struct{ definition[T] }
 
 // DefineEvent returns a typed event. A bad pattern is reported by On and Publish.
 func DefineEvent[T any](pattern string, opts ...Option) *Event[T] {
-	return &Event[T]{define(pattern, reflect.TypeFor[T](), nil, opts)}
+	return &Event[T]{define[T](pattern, nil, opts)}
 }
 
 // On listens for the event, as Host.On does.
@@ -82,8 +97,8 @@ func (e *Event[T]) On(h *Host, handle func(context.Context, T) error, opts ...Ro
 		return nil, errNoHandler
 	}
 	return h.add(&Route{opts: *e.opts, shape: e.shape, listener: true, inner: func(ctx context.Context, req *Request) (any, error) {
-		var event T
-		if err := req.Decode(&event); err != nil {
+		event, err := e.in.input(req)
+		if err != nil {
 			return nil, err
 		}
 		return nil, handle(ctx, event)
@@ -96,5 +111,6 @@ func (e *Event[T]) Publish(ctx context.Context, h *Host, event T, opts ...CallOp
 	if err := e.message(&req, h, event); err != nil {
 		return err
 	}
-	return h.act(ctx, &req, nil)
+	_, err := h.act(ctx, &req)
+	return err
 }

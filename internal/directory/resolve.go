@@ -79,11 +79,9 @@ func (t Target[T]) at(holders []*member, i int) Target[T] {
 	return t
 }
 
-var unread = &pattern.Shape{}
-
 func (d *Directory[T]) shapeOf(e *entry[T]) *pattern.Shape {
 	if e.mine == nil {
-		return unread // whoever runs it checks it
+		return pattern.NoKeys // whoever runs it checks it
 	}
 	return d.cfg.ShapeOf(e.own)
 }

@@ -54,6 +54,16 @@ func (p *Pattern) touches(shape *Shape) bool {
 	return shape.has(TopicKey)
 }
 
+// Spares reports whether p names none of a payload's keys.
+func (p *Pattern) Spares(payload map[string]any) bool {
+	for key := range payload {
+		if _, _, named := p.field(key); named {
+			return false
+		}
+	}
+	return true
+}
+
 // TopicOf returns the topic that a message names.
 func TopicOf(body []byte) (string, error) {
 	var topic Value

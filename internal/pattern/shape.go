@@ -16,6 +16,9 @@ type Shape struct {
 	initials uint64
 }
 
+// NoKeys is the shape of a message that is not read.
+var NoKeys = &Shape{}
+
 var (
 	shapes       sync.Map
 	customCodecs = []reflect.Type{
