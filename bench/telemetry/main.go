@@ -19,6 +19,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
@@ -41,14 +42,15 @@ var modes = []struct{ id, name string }{
 	{"otlp", "metrics, spans unsampled, OTLP"},
 	{"tracer", "metrics, spans unsampled, own tracer provider"},
 	{"providers", "metrics, spans unsampled, both own providers"},
+	{"shared", "both own providers, with Sampler and Counts"},
 }
 
 func main() {
 	child.Main(map[string]child.Role{"service": service})
-	rounds := flag.Int("rounds", 11, "rounds of each mode")
-	duration := flag.Duration("time", 400*time.Millisecond, "time of one round")
+	rounds := flag.Int("rounds", 21, "rounds of each mode")
+	duration := flag.Duration("time", 200*time.Millisecond, "time of one round")
 	callers := flag.Int("callers", 64, "concurrent callers")
-	only := flag.String("only", "", "modes to run, separated by commas: off, middleware, metrics, otlp, tracer, providers")
+	only := flag.String("only", "", "modes to run, separated by commas: off, middleware, metrics, otlp, tracer, providers, shared")
 	profile := flag.String("cpuprofile", "", "write the callers' CPU profile to this file")
 	flag.Parse()
 	if err := run(*rounds, *callers, *duration, *only, *profile); err != nil {
@@ -136,13 +138,13 @@ func start(role string, args []string) (*core.Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg := telemetry.Config{Listen: telemetry.Off}
+	cfg, sampler := telemetry.Config{Listen: telemetry.Off}, sdktrace.ParentBased(sdktrace.TraceIDRatioBased(0))
 	switch mode {
 	case "off":
 		return host, host.Start(context.Background())
 	case "middleware":
 		pass := func(next core.Handler) core.Handler { return next }
-		return host, errors.Join(host.Use(pass), host.UseCaller(pass), host.Start(context.Background()))
+		return host, errors.Join(host.Observe(pass), host.UseCaller(pass), host.Start(context.Background()))
 	case "otlp":
 		for name, value := range map[string]string{
 			"OTEL_EXPORTER_OTLP_ENDPOINT": args[2], "OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0",
@@ -150,11 +152,16 @@ func start(role string, args []string) (*core.Host, error) {
 			err = errors.Join(err, os.Setenv(name, value))
 			defer os.Unsetenv(name) //nolint:errcheck // it was just set
 		}
-	case "providers":
-		cfg.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
+	case "providers", "shared":
+		var opts []sdkmetric.ManualReaderOption
+		if mode == "shared" {
+			cfg.Sampler, cfg.Counts = sampler, telemetry.NewCounts()
+			opts = append(opts, sdkmetric.WithProducer(cfg.Counts.Producer(metricdata.CumulativeTemporality)))
+		}
+		cfg.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader(opts...)))
 		fallthrough
 	case "tracer":
-		cfg.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.ParentBased(sdktrace.TraceIDRatioBased(0))))
+		cfg.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithSampler(sampler))
 	}
 	if err == nil {
 		_, err = telemetry.New(host, cfg)

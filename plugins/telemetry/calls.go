@@ -2,7 +2,6 @@ package telemetry
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
 
 	"go.opentelemetry.io/otel/codes"
@@ -58,7 +57,7 @@ func (t *Telemetry) observeServing(next core.Handler) core.Handler {
 		if parent != "" {
 			ctx = &remoteParent{ctx, parent, stateOf(req.Header)}
 		} else if req.Unsampled {
-			ctx = &unsampledParent{ctx, [3]uint64{rand.Uint64() | 1, rand.Uint64(), rand.Uint64() | 1}}
+			ctx = &unsampledParent{ctx, randomIDs()}
 		}
 		if o.sinks.traces(parent) && (parent != "" || !req.Unsampled || o.sinks.resample) {
 			var current trace.SpanContext
@@ -84,7 +83,7 @@ func (t *Telemetry) startSpan(ctx context.Context, o *observation, req *core.Req
 	}
 	root := !current.IsValid()
 	if root {
-		if ctx, current = s.newRoot(ctx); current.IsValid() {
+		if ctx, current = s.newRoot(ctx, o.operation); current.IsValid() {
 			o.dropped = true
 			return ctx, current
 		}
@@ -112,9 +111,8 @@ func (o *observation) end(ctx context.Context) {
 	took := time.Since(epoch) - o.start
 	c := o.operation.outcome(o.failure)
 	c.count(took)
-	if app := o.sinks.instruments[o.operation.side.role]; app != nil {
-		app.messages.Add(ctx, 1, c.add...)
-		app.duration.Record(ctx, took.Seconds(), c.record...)
+	if duration := o.sinks.durations[o.operation.side.role]; duration != nil {
+		duration.Record(ctx, took.Seconds(), c.record...)
 	}
 	if o.span == nil {
 		return

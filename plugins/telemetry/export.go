@@ -78,7 +78,7 @@ func (t *Telemetry) exportTraces(ctx context.Context, p protocol) (*sdktrace.Tra
 	if err != nil {
 		return nil, fmt.Errorf("exporting traces: %w", err)
 	}
-	return sdktrace.NewTracerProvider(sdktrace.WithResource(t.resource), sdktrace.WithBatcher(exporter), sdktrace.WithIDGenerator(ids{})), nil
+	return sdktrace.NewTracerProvider(sdktrace.WithResource(t.resource), sdktrace.WithBatcher(exporter)), nil
 }
 
 func (t *Telemetry) exportMetrics(ctx context.Context, p protocol) (*sdkmetric.MeterProvider, error) {
@@ -92,7 +92,7 @@ func (t *Telemetry) exportMetrics(ctx context.Context, p protocol) (*sdkmetric.M
 	if err != nil {
 		return nil, fmt.Errorf("exporting metrics: %w", err)
 	}
-	counts := t.producer(exporter.Temporality(sdkmetric.InstrumentKindHistogram))
+	counts := t.counts.Producer(exporter.Temporality(sdkmetric.InstrumentKindHistogram))
 	reader := sdkmetric.NewPeriodicReader(exporter, sdkmetric.WithProducer(counts))
 	return sdkmetric.NewMeterProvider(sdkmetric.WithResource(t.resource), sdkmetric.WithReader(reader)), nil
 }

@@ -28,13 +28,13 @@ func (t *Telemetry) newHandler() (http.Handler, error) {
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	reader, err := otelprometheus.New(
 		otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo(),
-		otelprometheus.WithProducer(t.producer(metricdata.CumulativeTemporality)),
+		otelprometheus.WithProducer(t.counts.Producer(metricdata.CumulativeTemporality)),
 	)
 	if err != nil {
 		return nil, err
 	}
 	// This provider only answers scrapes: it has no goroutine, and nothing to shut down.
-	if _, err := t.watchRoutes(sdkmetric.NewMeterProvider(sdkmetric.WithResource(t.resource), sdkmetric.WithReader(reader))); err != nil {
+	if _, err := t.watch(sdkmetric.NewMeterProvider(sdkmetric.WithResource(t.resource), sdkmetric.WithReader(reader)), false); err != nil {
 		return nil, err
 	}
 	mux := http.NewServeMux()

@@ -73,11 +73,11 @@ type routeSeries struct{ atomic.Pointer[series] }
 func (t *Telemetry) seriesOfRoute(route *core.Route) *series {
 	slot, _ := core.Attached[*routeSeries](route)
 	if slot == nil {
-		return t.served.series(label{topic: other, pattern: other})
+		return t.series(serving, label{topic: other, pattern: other})
 	}
 	s := slot.Load()
 	if s == nil {
-		s = t.served.series(routeLabel(route))
+		s = t.series(serving, routeLabel(route))
 		slot.Store(s)
 	}
 	return s
@@ -102,7 +102,7 @@ func (t *Telemetry) seriesOfAct(req *core.Request) *series {
 	if known := slot.Load(); known != nil && known.pattern == req.Pattern && known.topic == req.Topic {
 		return known.series
 	}
-	s := t.sent.series(t.acts.label(req))
+	s := t.series(calling, t.acts.label(req))
 	if len(req.Pattern) <= 4*maxActLabel {
 		slot.Store(&recentAct{req.Topic, req.Pattern, s})
 	}

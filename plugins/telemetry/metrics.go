@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/sdk/instrumentation"
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
-	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
 	"go.opentelemetry.io/otel/semconv/v1.44.0/messagingconv"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/patchbay-go/patchbay/core"
 )
 
 // convention is a metric of the messaging conventions.
@@ -34,108 +34,111 @@ func boundsInSeconds() []float64 {
 	return seconds
 }
 
-// instruments record into the application's provider, whose views and exemplars need each call.
-type instruments struct {
-	messages metric.Int64Counter
-	duration metric.Float64Histogram
-}
-
-func newInstruments(meter metric.Meter, r role) (*instruments, error) {
-	m, d := conventions[r].messages, conventions[r].duration
-	messages, messagesErr := meter.Int64Counter(m.Name(), metric.WithUnit(m.Unit()), metric.WithDescription(m.Description()))
-	duration, durationErr := meter.Float64Histogram(d.Name(), metric.WithUnit(d.Unit()), metric.WithDescription(d.Description()),
-		metric.WithExplicitBucketBoundaries(boundsInSeconds()...))
-	return &instruments{messages, duration}, errors.Join(messagesErr, durationErr)
-}
-
 func meterOf(provider metric.MeterProvider) metric.Meter {
 	return provider.Meter(scopeName, metric.WithSchemaURL(semconv.SchemaURL))
 }
 
-// watchRoutes reports what only the host knows: middleware never sees a call that waits or is turned away.
-func (t *Telemetry) watchRoutes(provider metric.MeterProvider) (metric.Registration, error) {
-	meter := meterOf(provider)
-	active, activeErr := meter.Int64ObservableUpDownCounter("patchbay.route.active",
-		metric.WithUnit("{call}"), metric.WithDescription("Calls that are running or queued."))
-	failed, failedErr := meter.Int64ObservableCounter("patchbay.route.failures",
-		metric.WithUnit("{call}"), metric.WithDescription("Calls that failed, including those refused as overloaded or expired."))
-	if err := errors.Join(activeErr, failedErr); err != nil {
-		return nil, err
-	}
-	return meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
-		for _, route := range t.host.Routes() {
-			stats, with := route.Stats(), metric.WithAttributes(t.seriesOfRoute(route).label.attributes()...)
-			observer.ObserveInt64(active, int64(stats.Active), with)
-			observer.ObserveInt64(failed, stats.Errors, with)
-		}
-		return nil
-	}, active, failed)
-}
+// forwardEvery bounds the counters' lag if a provider's views drop patchbay.route.active, and its callback with it.
+const forwardEvery = time.Second
 
-// producer hands the plugin's counts to one of its own readers.
-type producer struct {
-	sides       [2]*side
-	temporality metricdata.Temporality
-
-	mu       sync.Mutex
-	since    time.Time
-	reported map[*cell]reading // for delta temporality
-}
-
-type reading struct {
-	buckets [len(bounds) + 1]uint64
-	sum     uint64
-}
-
-func (t *Telemetry) producer(temporality metricdata.Temporality) sdkmetric.Producer {
-	return &producer{sides: [2]*side{&t.sent, &t.served}, temporality: temporality, since: time.Now(), reported: map[*cell]reading{}}
-}
-
-func (p *producer) Produce(context.Context) ([]metricdata.ScopeMetrics, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	now := time.Now()
-	scope := metricdata.ScopeMetrics{Scope: instrumentation.Scope{Name: scopeName, SchemaURL: semconv.SchemaURL}}
-	for _, s := range p.sides {
-		messages := metricdata.Sum[int64]{Temporality: p.temporality, IsMonotonic: true}
-		duration := metricdata.Histogram[float64]{Temporality: p.temporality}
-		for _, c := range s.allCells() {
-			if point := p.read(c, now); point.Count > 0 {
-				duration.DataPoints = append(duration.DataPoints, point)
-				messages.DataPoints = append(messages.DataPoints, metricdata.DataPoint[int64]{
-					Attributes: c.attributes, StartTime: p.since, Time: now, Value: int64(point.Count),
-				})
+// recordInto serves a provider that outlives the host. Unless the application
+// reads the counts itself, it gets each call's duration, which its views and exemplars need.
+func (t *Telemetry) recordInto(provider metric.MeterProvider, s *sinks) (err error) {
+	if t.cfg.Counts == nil {
+		for r, c := range conventions {
+			s.durations[r], err = meterOf(provider).Float64Histogram(c.duration.Name(), metric.WithUnit(c.duration.Unit()),
+				metric.WithDescription(c.duration.Description()), metric.WithExplicitBucketBoundaries(boundsInSeconds()...))
+			if err != nil {
+				return err
 			}
 		}
-		if len(duration.DataPoints) > 0 {
-			scope.Metrics = append(scope.Metrics, named(conventions[s.role].messages, messages), named(conventions[s.role].duration, duration))
+	}
+	w, err := t.watch(provider, t.cfg.Counts == nil)
+	if err != nil {
+		return err
+	}
+	stop := make(chan struct{})
+	var running sync.WaitGroup
+	running.Go(func() {
+		for ticks := time.Tick(forwardEvery); ; {
+			select {
+			case <-ticks:
+				w.forward(context.Background())
+			case <-stop:
+				return
+			}
+		}
+	})
+	s.closers = append(s.closers, func(ctx context.Context) error {
+		close(stop)
+		running.Wait()
+		w.forward(ctx)
+		return w.Unregister()
+	})
+	return nil
+}
+
+// watcher adds totals to a provider's counters when that collects. Observable
+// counters would lose a host's last calls when it stops, and run backwards at a reload.
+type watcher struct {
+	metric.Registration
+	t        *Telemetry
+	failures metric.Int64Counter
+	messages []metric.Int64Counter // by role, or none
+
+	mu     sync.Mutex
+	calls  map[*cell]uint64
+	failed map[*core.Route]int64
+}
+
+// watch reports what only the host knows, since middleware never sees a call that
+// waits or is turned away. With messages, it also reports the number of calls.
+func (t *Telemetry) watch(provider metric.MeterProvider, messages bool) (*watcher, error) {
+	meter, w := meterOf(provider), &watcher{t: t, calls: map[*cell]uint64{}}
+	active, activeErr := meter.Int64ObservableUpDownCounter("patchbay.route.active",
+		metric.WithUnit("{call}"), metric.WithDescription("Calls that are running or queued."))
+	failures, err := meter.Int64Counter("patchbay.route.failures",
+		metric.WithUnit("{call}"), metric.WithDescription("Calls that failed, including those refused as overloaded or expired."))
+	w.failures, err = failures, errors.Join(err, activeErr)
+	if messages {
+		for _, c := range conventions {
+			counter, counterErr := meter.Int64Counter(c.messages.Name(), metric.WithUnit(c.messages.Unit()), metric.WithDescription(c.messages.Description()))
+			w.messages, err = append(w.messages, counter), errors.Join(err, counterErr)
 		}
 	}
-	if p.temporality == metricdata.DeltaTemporality {
-		p.since = now
+	if err != nil {
+		return nil, err
 	}
-	if len(scope.Metrics) == 0 {
-		return nil, nil
-	}
-	return []metricdata.ScopeMetrics{scope}, nil
+	w.Registration, err = meter.RegisterCallback(func(ctx context.Context, observer metric.Observer) error {
+		w.forward(ctx)
+		for _, route := range t.host.Routes() {
+			observer.ObserveInt64(active, int64(route.Stats().Active), t.attributesOf(route))
+		}
+		return nil
+	}, active)
+	return w, err
 }
 
-func (p *producer) read(c *cell, now time.Time) metricdata.HistogramDataPoint[float64] {
-	point := metricdata.HistogramDataPoint[float64]{Attributes: c.attributes, StartTime: p.since, Time: now, Bounds: boundsInSeconds()}
-	last, current := p.reported[c], reading{}
-	for i := range c.buckets {
-		current.buckets[i] = c.buckets[i].Load()
-		point.BucketCounts = append(point.BucketCounts, current.buckets[i]-last.buckets[i])
-		point.Count += point.BucketCounts[i]
-	}
-	current.sum = c.sum.Load()
-	point.Sum = float64(current.sum-last.sum) / 1e6
-	if p.temporality == metricdata.DeltaTemporality && point.Count > 0 {
-		p.reported[c] = current
-	}
-	return point
+func (t *Telemetry) attributesOf(route *core.Route) metric.MeasurementOption {
+	return metric.WithAttributes(t.seriesOfRoute(route).label.attributes()...)
 }
 
-func named(c convention, data metricdata.Aggregation) metricdata.Metrics {
-	return metricdata.Metrics{Name: c.Name(), Unit: c.Unit(), Description: c.Description(), Data: data}
+func (w *watcher) forward(ctx context.Context) {
+	ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{}) // a total is no exemplar of the collector's span
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	failed := map[*core.Route]int64{}
+	for _, route := range w.t.host.Routes() {
+		failed[route] = route.Stats().Errors
+		w.failures.Add(ctx, failed[route]-w.failed[route], w.t.attributesOf(route))
+	}
+	w.failed = failed
+	for r, counter := range w.messages {
+		for _, c := range w.t.counts.sides[r].allCells() {
+			if n := c.calls(); n > w.calls[c] {
+				counter.Add(ctx, int64(n-w.calls[c]), metric.WithAttributeSet(c.attributes))
+				w.calls[c] = n
+			}
+		}
+	}
 }

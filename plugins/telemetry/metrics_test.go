@@ -107,7 +107,7 @@ func TestTheApplicationsMeterProviderGetsTheCalls(t *testing.T) {
 	}
 	assert.Equal(t, map[string]int64{
 		"messaging.client.sent.messages": 3, "messaging.client.operation.duration": 3,
-		"messaging.client.consumed.messages": 3, "messaging.process.duration": 3,
+		"messaging.client.consumed.messages": 3, "messaging.process.duration": 3, "patchbay.route.failures": 0,
 	}, got)
 	assert.Equal(t, []string{"3"}, samples(t, h, sent))
 }

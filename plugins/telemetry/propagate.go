@@ -2,7 +2,6 @@ package telemetry
 
 import (
 	"context"
-	"encoding/binary"
 	"encoding/hex"
 	"strings"
 
@@ -78,10 +77,8 @@ func (c *unsampledParent) Value(key any) any {
 	if key != spanKey {
 		return c.Context.Value(key)
 	}
-	span := trace.SpanContextConfig{Remote: true}
-	binary.BigEndian.PutUint64(span.TraceID[:8], c.random[0])
-	binary.BigEndian.PutUint64(span.TraceID[8:], c.random[1])
-	binary.BigEndian.PutUint64(span.SpanID[:], c.random[2])
+	span := idsOf(c.random)
+	span.Remote = true
 	return trace.ContextWithSpanContext(c.Context, trace.NewSpanContext(span)).Value(key)
 }
 

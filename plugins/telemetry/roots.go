@@ -36,30 +36,25 @@ func samplerOfEnvironment() (roots sdktrace.Sampler, ignoresParent bool) {
 
 // newRoot decides about a new trace ahead of the SDK. It returns either the
 // trace as unsampled, or a context in which to start its first span.
-func (s *sinks) newRoot(ctx context.Context) (_ context.Context, unsampled trace.SpanContext) {
+func (s *sinks) newRoot(ctx context.Context, o *operation) (_ context.Context, unsampled trace.SpanContext) {
 	if s.roots == nil {
 		return ctx, unsampled
 	}
-	traceID, spanID := ids{}.NewIDs(context.Background())
-	if s.roots.ShouldSample(sdktrace.SamplingParameters{ParentContext: context.Background(), TraceID: traceID}).Decision == sdktrace.Drop {
-		return ctx, trace.NewSpanContext(trace.SpanContextConfig{TraceID: traceID, SpanID: spanID})
+	ids := idsOf(randomIDs())
+	result := s.roots.ShouldSample(sdktrace.SamplingParameters{ParentContext: ctx, TraceID: ids.TraceID, Name: o.spanName, Kind: o.spanKind})
+	if result.Decision == sdktrace.Drop && result.Tracestate.Len() == 0 {
+		return ctx, trace.NewSpanContext(ids)
 	}
-	return context.WithValue(ctx, ids{}, traceID), unsampled
+	// The SDK takes the trace ID of a parent that has no span ID, and still makes a root.
+	return trace.ContextWithSpanContext(ctx, trace.SpanContext{}.WithTraceID(ids.TraceID)), unsampled
 }
 
-// ids gives the SDK the trace ID that newRoot has chosen. It is also that ID's context key.
-type ids struct{}
+// randomIDs returns a trace ID and a span ID, neither of them zero.
+func randomIDs() [3]uint64 { return [3]uint64{rand.Uint64() | 1, rand.Uint64(), rand.Uint64() | 1} }
 
-func (g ids) NewIDs(ctx context.Context) (trace.TraceID, trace.SpanID) {
-	id, chosen := ctx.Value(g).(trace.TraceID)
-	if !chosen {
-		binary.BigEndian.PutUint64(id[:8], max(rand.Uint64(), 1))
-		binary.BigEndian.PutUint64(id[8:], rand.Uint64())
-	}
-	return id, g.NewSpanID(ctx, id)
-}
-
-func (ids) NewSpanID(context.Context, trace.TraceID) (id trace.SpanID) {
-	binary.BigEndian.PutUint64(id[:], max(rand.Uint64(), 1))
-	return id
+func idsOf(random [3]uint64) (span trace.SpanContextConfig) {
+	binary.BigEndian.PutUint64(span.TraceID[:8], random[0])
+	binary.BigEndian.PutUint64(span.TraceID[8:], random[1])
+	binary.BigEndian.PutUint64(span.SpanID[:], random[2])
+	return span
 }

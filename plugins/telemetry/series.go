@@ -41,8 +41,7 @@ const (
 // side holds the counts of one role. They are atomics rather than the SDK's
 // instruments, which cost several times as much for each call.
 type side struct {
-	role  role
-	limit int
+	role role
 
 	mu      sync.Mutex
 	byLabel map[label]*series
@@ -60,6 +59,7 @@ type series struct {
 type operation struct {
 	side       *side
 	spanName   string
+	spanKind   trace.SpanKind
 	spanStart  []trace.SpanStartOption
 	attributes []attribute.KeyValue
 	succeeded  *cell
@@ -71,7 +71,6 @@ type operation struct {
 // cell is one histogram.
 type cell struct {
 	attributes attribute.Set
-	add        []metric.AddOption
 	record     []metric.RecordOption
 
 	buckets [len(bounds) + 1]atomic.Uint64
@@ -79,12 +78,11 @@ type cell struct {
 	sum atomic.Uint64
 }
 
-func (s *side) setUp(r role, limit int) { s.role, s.limit, s.byLabel = r, limit, map[label]*series{} }
-
-func (s *side) series(l label) *series {
+func (t *Telemetry) series(r role, l label) *series {
+	s := &t.counts.sides[r]
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.byLabel[l] == nil && len(s.byLabel) >= s.limit {
+	if s.byLabel[l] == nil && len(s.byLabel) >= t.cfg.MaxPatterns {
 		l = label{topic: other, pattern: other}
 	}
 	if s.byLabel[l] == nil {
@@ -95,8 +93,7 @@ func (s *side) series(l label) *series {
 
 func (s *side) newCell(attributes []attribute.KeyValue) *cell {
 	c := &cell{attributes: attribute.NewSet(slices.Clone(attributes)...)}
-	with := metric.WithAttributeSet(c.attributes)
-	c.add, c.record = []metric.AddOption{with}, []metric.RecordOption{with}
+	c.record = []metric.RecordOption{metric.WithAttributeSet(c.attributes)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cells = append(s.cells, c)
@@ -132,7 +129,7 @@ func (s *series) newOperation(kind core.Kind) *operation {
 	attributes := slices.Clip(append(s.label.attributes(), step, semconv.MessagingOperationName(name), kindKey.String(kind.String())))
 	return &operation{
 		side: s.side, spanName: name + " " + s.label.title(), attributes: attributes, succeeded: s.side.newCell(attributes),
-		spanStart: []trace.SpanStartOption{trace.WithSpanKind(spanKind)},
+		spanKind: spanKind, spanStart: []trace.SpanStartOption{trace.WithSpanKind(spanKind)},
 	}
 }
 
@@ -161,6 +158,13 @@ func errorType(e *core.Error) string {
 		return other
 	}
 	return strings.ToValidUTF8(e.Name, "?")
+}
+
+func (c *cell) calls() (n uint64) {
+	for i := range c.buckets {
+		n += c.buckets[i].Load()
+	}
+	return n
 }
 
 func (c *cell) count(took time.Duration) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
 	"go.opentelemetry.io/otel/trace"
@@ -18,11 +19,11 @@ const flushTime = 5 * time.Second
 
 // sinks are where calls are recorded, beside the plugin's own counts.
 type sinks struct {
-	tracer      trace.Tracer     // nil if nothing takes spans
-	roots       sdktrace.Sampler // may be nil
-	resample    bool
-	instruments [2]*instruments // by role; nil without an application's provider
-	closers     []func(context.Context) error
+	tracer    trace.Tracer     // nil if nothing takes spans
+	roots     sdktrace.Sampler // may be nil
+	resample  bool
+	durations [2]metric.Float64Histogram // by role; nil without an application's provider
+	closers   []func(context.Context) error
 }
 
 // traces reports whether a call with this traceparent, which may be "", is put to the sampler.
@@ -32,7 +33,7 @@ func (s *sinks) traces(parent string) bool {
 
 // openSinks runs at Start, by when an application has set its global providers.
 func (t *Telemetry) openSinks(ctx context.Context) error {
-	s := &sinks{resample: t.cfg.Resample}
+	s := &sinks{resample: t.cfg.Resample, roots: t.cfg.Sampler}
 	if err := errors.Join(t.openTraces(ctx, s), t.openMetrics(ctx, s)); err != nil {
 		return errors.Join(err, s.close(ctx))
 	}
@@ -58,7 +59,7 @@ func (t *Telemetry) openTraces(ctx context.Context, s *sinks) error {
 	return nil
 }
 
-func (t *Telemetry) openMetrics(ctx context.Context, s *sinks) (err error) {
+func (t *Telemetry) openMetrics(ctx context.Context, s *sinks) error {
 	provider := givenOrGlobal(t.cfg.MeterProvider, otel.GetMeterProvider())
 	if provider == nil {
 		p, err := protocolOf("METRICS")
@@ -70,19 +71,10 @@ func (t *Telemetry) openMetrics(ctx context.Context, s *sinks) (err error) {
 			return err
 		}
 		s.closers = append(s.closers, own.Shutdown)
-		_, err = t.watchRoutes(own)
+		_, err = t.watch(own, false)
 		return err
 	}
-	for _, r := range []role{calling, serving} {
-		if s.instruments[r], err = newInstruments(meterOf(provider), r); err != nil {
-			return err
-		}
-	}
-	watching, err := t.watchRoutes(provider)
-	if err == nil {
-		s.closers = append(s.closers, func(context.Context) error { return watching.Unregister() })
-	}
-	return err
+	return t.recordInto(provider, s)
 }
 
 // givenOrGlobal returns nil if the application has neither given nor installed a provider.

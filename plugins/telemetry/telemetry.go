@@ -16,6 +16,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/sdk/resource"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/patchbay-go/patchbay/core"
@@ -41,6 +42,11 @@ type Config struct {
 	// down. Each defaults to the global provider, if one is set before Start.
 	TracerProvider trace.TracerProvider `json:"-"`
 	MeterProvider  metric.MeterProvider `json:"-"`
+	// Sampler, if it is the tracer provider's and decides by the trace ID, spares
+	// starting a span for each new trace that it drops. The plugin then chooses the trace IDs.
+	Sampler sdktrace.Sampler `json:"-"`
+	// Counts, if the application reads them itself, take the calls in place of the meter provider.
+	Counts *Counts `json:"-"`
 }
 
 // Plugin is telemetry for package app. List it first, so that it also sees the
@@ -58,11 +64,11 @@ type Telemetry struct {
 	resource *resource.Resource
 	handler  http.Handler
 
-	sent, served side
-	acts         actLabels
-	sinks        atomic.Pointer[sinks]
-	address      atomic.Pointer[net.Addr]
-	stopped      atomic.Bool
+	counts  *Counts
+	acts    actLabels
+	sinks   atomic.Pointer[sinks]
+	address atomic.Pointer[net.Addr]
+	stopped atomic.Bool
 }
 
 // New adds telemetry to a host that has not started.
@@ -112,8 +118,7 @@ func (t *Telemetry) prepare() (err error) {
 	if t.resource, err = describe(context.Background(), t.host); err != nil {
 		return err
 	}
-	t.sent.setUp(calling, cfg.MaxPatterns)
-	t.served.setUp(serving, cfg.MaxPatterns)
+	t.counts = cmp.Or(cfg.Counts, NewCounts())
 	t.sinks.Store(&sinks{})
 	t.handler, err = t.newHandler()
 	return err
