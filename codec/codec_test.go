@@ -123,6 +123,7 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 func TestErrorsNameTheFieldButNotTheValue(t *testing.T) {
 	for data, want := range map[string]string{
 		`{"small":4111}`: "small", `{"next":{"id":"4111"}}`: "id", `{"id":4111x}`: "byte", `{"when":"4111"}`: "time.ParseError",
+		`{"tags":{"4111":[{"id":"x"}]}}`: `"tags.*"`, `{"Next":{"counts":{"4111":1}}}`: `"Next.counts.*"`, `{"pair":[1,"4111"]}`: `"pair.1"`,
 	} {
 		err := codec.Unmarshal([]byte(data), &open{})
 		require.ErrorContains(t, err, want)
