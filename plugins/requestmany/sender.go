@@ -53,6 +53,10 @@ func (s *sender) sendValue(value any) error {
 		s.cancel(core.ErrInternal.Withf("a chunk of type %T cannot be encoded", value))
 	case len(data) > s.limit:
 		s.cancel(core.ErrTooLarge.Withf("a chunk has %d bytes, and the limit is %d", len(data), s.limit))
+	default:
+		if err := core.CheckChunk(s.ctx, data); err != nil {
+			s.cancel(err)
+		}
 	}
 	s.turn.Lock()
 	defer s.turn.Unlock()

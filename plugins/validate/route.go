@@ -52,17 +52,16 @@ func (v *Validator) guard(route *core.Route) (opts []core.RouteOption, err error
 		}
 	}
 
-	// A stream's sender does not call core.CheckChunk.
-	streamed := info.Notes["patchbay.stream"] != ""
-	if streamed && given.reply != nil {
-		return nil, errors.New("the chunks of a streamed reply cannot be checked against a reply schema")
+	format := info.Notes["patchbay.stream"]
+	if format == "bytes" && given.reply != nil {
+		return nil, errors.New("a stream of bytes cannot be checked against a reply schema")
 	}
 	request, reply := given.request, given.reply
 	if _, skip := core.Attached[skipped](route); !skip && !v.cfg.GivenOnly {
 		if request == nil {
 			request, err = derive(info.In)
 		}
-		if err == nil && reply == nil && v.cfg.Replies && !streamed {
+		if err == nil && reply == nil && v.cfg.Replies && format != "bytes" {
 			reply, err = derive(info.Out)
 		}
 		if err != nil {
@@ -80,7 +79,7 @@ func (v *Validator) guard(route *core.Route) (opts []core.RouteOption, err error
 		opts = append(opts, core.Use(checkRequests(request, request.undeclared(fields))))
 	}
 	if reply != nil && !info.Listener {
-		opts = append(opts, core.Use(v.checkReplies(reply, streamed)))
+		opts = append(opts, core.Use(v.checkReplies(reply, format != "")))
 	}
 	return opts, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -173,6 +174,51 @@ func TestEventsAndStreamsAreChecked(t *testing.T) {
 		}
 		require.Len(t, errs, 1)
 		assert.ErrorIs(t, errs[0], want)
+	}
+}
+
+func TestEachChunkIsChecked(t *testing.T) {
+	s := patchbaytest.NewServer(t, patchbaytest.NoJetStream())
+	var ends []*requestmany.Many
+	for _, name := range []string{"service", "caller"} {
+		s.Host(t, name, plugin(validate.Config{Replies: true}), func(h *core.Host) error {
+			many, err := requestmany.New(h, requestmany.Config{})
+			ends = append(ends, many)
+			return err
+		})
+	}
+	good := Order{Email: "a@example.com", Quantity: 1}
+	list, export := requestmany.DefineStream[struct{}, Order]("topic:list"), requestmany.DefineBytes[struct{}]("topic:export")
+	_, listErr := list.Add(ends[0], func(_ context.Context, _ struct{}, send func(Order) error) error {
+		_ = errors.Join(send(good), send(Order{Email: "hunter2", Quantity: 1}), send(good)) // ignoring it hides nothing
+		return nil
+	})
+	_, givenErr := ends[0].AddStream("topic:given", func(_ context.Context, _ *core.Request, send func(any) error) error {
+		return errors.Join(send(good), send(map[string]string{"email": "hunter2"}))
+	}, validate.Reply(`{"properties":{"email":{"format":"email"}}}`))
+	write := func(_ context.Context, _ struct{}, w io.Writer) error {
+		_, err := io.WriteString(w, "not JSON")
+		return err
+	}
+	_, err := export.Add(ends[0], write, validate.Reply(`{"type":"string"}`))
+	require.ErrorContains(t, err, "stream of bytes")
+	_, err = export.Add(ends[0], write)
+	require.NoError(t, errors.Join(listErr, givenErr, err))
+
+	for _, many := range ends {
+		for _, pattern := range []string{"topic:list", "topic:given"} {
+			var errs []error
+			for _, err := range many.Stream(t.Context(), pattern, nil) {
+				errs = append(errs, err)
+			}
+			require.Len(t, errs, 2)
+			require.NoError(t, errs[0])
+			require.ErrorIs(t, errs[1], core.ErrInternal)
+			assert.Equal(t, []string{"email must be a valid email"}, sentences(errs[1]))
+		}
+		data, err := io.ReadAll(export.Reader(t.Context(), many, struct{}{}))
+		require.NoError(t, err)
+		assert.Equal(t, "not JSON", string(data))
 	}
 }
 
