@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/app/internal/sockets"
 	"github.com/patchbay-go/patchbay/connect"
+	"github.com/patchbay-go/patchbay/core"
 )
 
 func (c *cli) runCommand() *cobra.Command {
@@ -37,6 +39,9 @@ type service struct {
 }
 
 func (s *service) run(ctx context.Context, watch bool) (err error) {
+	if (s.cli.conn != nil || s.providedConn) && (s.flags.server != "" || s.flags.context != "") {
+		return usageError{errors.New("this program makes its own connection, so run cannot take --server or --context")}
+	}
 	hangups, ignore := s.hangups()
 	defer ignore()
 	p, err := s.loadRehearsed()
@@ -151,7 +156,43 @@ func (s *service) start(ctx context.Context, p *program, more ...fx.Option) (*ge
 		return nil, errors.Join(err, ports.Close())
 	}
 	g.sockets = ports
-	return g, g.start(ctx)
+	if s.current == nil {
+		return g, g.start(ctx)
+	}
+	running := s.current.host
+	novel := unknownTo(ctx, running, g.host.Routes())
+	if err = g.start(ctx); err != nil {
+		// The routes may have been live for a moment, and would stay reserved for a configuration that never ran.
+		ctx, cancel := context.WithTimeout(s.forced, leaveTime)
+		defer cancel()
+		for _, pattern := range novel {
+			_ = running.Retire(ctx, pattern) // fails if it is not reserved
+		}
+	}
+	return g, err
+}
+
+// unknownTo returns the patterns of those actions that no host holds or has reserved.
+func unknownTo(ctx context.Context, host *core.Host, routes []*core.Route) (patterns []string) {
+	ctx, cancel := context.WithTimeout(ctx, leaveTime) // a table that is slow to come must not use up the start
+	defer cancel()
+	own := map[string]bool{}
+	for _, route := range host.Routes() {
+		if info := route.Info(); !info.Listener {
+			own[info.Pattern] = true
+		}
+	}
+	for _, route := range routes {
+		info := route.Info()
+		if info.Listener || info.Local || own[info.Pattern] {
+			continue
+		}
+		table, err := host.Table(ctx, info.Topic)
+		if err == nil && !slices.ContainsFunc(table, func(e core.Entry) bool { return e.Pattern == info.Pattern }) {
+			patterns = append(patterns, info.Pattern)
+		}
+	}
+	return patterns
 }
 
 func (s *service) stop(g *generation) error {

@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -234,4 +235,36 @@ func TestLogSettings(t *testing.T) {
 	assert.NotContains(t, p.err.String(), "detail")
 	p.reload(`"msg":"reloaded"`)
 	assert.Contains(t, p.reload(`"msg":"reloaded"`), "detail")
+}
+
+func TestRunDoesNotIgnoreAServerThatItCannotUse(t *testing.T) {
+	server := patchbaytest.NewServer(t, patchbaytest.NoJetStream())
+	assert.Contains(t, execute(t, []Option{Conn(server.Connect(t))}, "run", "--server", server.URL()).exits(2), "its own connection")
+}
+
+// A route that no running configuration has must not stay reserved, or its calls would fail for good.
+func TestAReloadLeavesNoRouteReserved(t *testing.T) {
+	r := newRig(t, []Option{Routes(func(host *core.Host, g *greeter) error {
+		if g.Word == "one" {
+			return nil
+		}
+		return errors.Join(echoes("topic:greet,special:true")(host),
+			host.Hook(core.Hook{Open: func(context.Context) error { return failsOn(g.Word, "no-open") }}))
+	})})
+	// Another service keeps the topic's table alive.
+	r.server.Host(t, "other", echoes("topic:greet,other:true"))
+	general := func() bool {
+		var word string
+		return r.caller.Act(t.Context(), "topic:greet,special:true", nil, &word) == nil && word == "one"
+	}
+	writeFile(t, r.path, r.config("word: no-open"))
+	r.reload("reload refused")
+	require.Eventually(t, general, patience, 10*time.Millisecond, "after a refused reload")
+
+	writeFile(t, r.path, r.config("word: two"))
+	r.reload("msg=reloaded")
+	require.False(t, general())
+	writeFile(t, r.path, r.config("word: one"))
+	r.reload("msg=reloaded")
+	require.Eventually(t, general, patience, 10*time.Millisecond, "after a reload without the route")
 }
