@@ -75,7 +75,7 @@ func Parse(name string, data []byte) (*File, error) {
 		case errors.Is(err, io.EOF):
 			return f, nil
 		case err != nil:
-			return nil, syntaxError(name, err)
+			return nil, syntaxError(name, data, err)
 		case isNull(document.Content[0]):
 		case f.root != nil:
 			return nil, fmt.Errorf("%s:%d: a config file holds one document, and a second begins here", name, document.Line)
@@ -99,9 +99,13 @@ func jsonAsYAML(data []byte) []byte {
 	})
 }
 
-var syntaxLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+var (
+	syntaxLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	// unseen finds causes that neither the parser's message nor an editor shows.
+	unseen = regexp.MustCompile(`(?m)^ *[\t\x{a0}] *[\w-]|:\x{a0}`)
+)
 
-func syntaxError(name string, err error) error {
+func syntaxError(name string, data []byte, err error) error {
 	text := err.Error()
 	if strings.Contains(text, "unknown anchor") {
 		// The parser's message quotes the word, which is often a password.
@@ -109,6 +113,9 @@ func syntaxError(name string, err error) error {
 	}
 	if match := syntaxLine.FindStringSubmatch(text); match != nil {
 		name, text = name+":"+cmp.Or(match[1], "1"), text[len(match[0]):]
+	}
+	if at := unseen.FindIndex(data); at != nil {
+		text += fmt.Sprintf(" (line %d has a tab or a no-break space where YAML needs a space)", 1+bytes.Count(data[:at[0]], []byte("\n")))
 	}
 	return fmt.Errorf("%s: %s", name, text)
 }

@@ -162,17 +162,19 @@ func TestRefusedFiles(t *testing.T) {
 		bomb += fmt.Sprintf("  - &a%d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d,", i-1), 9))
 	}
 	for text, want := range map[string]string{
-		"label: a\n---\nlabel: b": "a.yaml:2: a config file holds one document",
-		"label: a\n\tcount: 1":    "a.yaml:2: found a tab",
-		"password: *hunter2":      "put it in quotes",
-		"{password:hunter2}":      `unknown key "password:…": write a colon and a space`,
-		"{password: a,hunter2}":   "a value that holds a comma in quotes",
-		"# nothing\n":             "a.yaml is empty",
-		"count: 1.5":              "not a whole number",
-		"- a":                     "expected keys and values, found a list",
-		"any: &a [*a]":            "with its aliases expanded",
-		"rule: &a {<<: *a}":       "with its aliases expanded",
-		bomb:                      "with its aliases expanded",
+		"label: a\n---\nlabel: b":         "a.yaml:2: a config file holds one document",
+		"label: a\n\tcount: 1":            "a.yaml:2: found a tab",
+		"rule:\n\tname: a":                "line 2 has a tab",
+		"count: 1\nlabel:\u00a0a\nany: 1": "line 2 has a tab or a no-break space",
+		"password: *hunter2":              "put it in quotes",
+		"{password:hunter2}":              `unknown key "password:…": write a colon and a space`,
+		"{password: a,hunter2}":           "a value that holds a comma in quotes",
+		"# nothing\n":                     "a.yaml is empty",
+		"count: 1.5":                      "not a whole number",
+		"- a":                             "expected keys and values, found a list",
+		"any: &a [*a]":                    "with its aliases expanded",
+		"rule: &a {<<: *a}":               "with its aliases expanded",
+		bomb:                              "with its aliases expanded",
 	} {
 		err := read(text, &sample{})
 		require.ErrorContains(t, err, want)
