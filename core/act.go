@@ -165,7 +165,7 @@ type outgoing struct {
 func (h *Host) newOutgoing(ctx context.Context, out *outgoing, req *Request) *Error {
 	*out = outgoing{
 		topic: req.Topic, deadline: req.deadline, opts: req.opts,
-		frame: wire.Frame{Kind: byte(req.Kind), Unsampled: req.Unsampled, Header: req.Header, Body: req.Body},
+		frame: wire.Frame{Kind: byte(req.Kind), Only: req.opts.only, Unsampled: req.Unsampled, Header: req.Header, Body: req.Body},
 	}
 	if deadline, ok := ctx.Deadline(); ok && h.caller != nil {
 		out.deadline = min(out.deadline, deadline.Sub(epoch)) // middleware may have shortened it

@@ -18,6 +18,7 @@ type call struct {
 	next  *call   // in its lane
 	group *string // the queue group that received it on the topic subject
 	to    returnAddress
+	only  uint64 // the digest of the one pattern that may run it, or 0
 
 	lease  *lease
 	buffer *codec.Buffer // behind its result, until that is sent

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"slices"
 	"strconv"
 
@@ -150,13 +149,10 @@ func isOneHop(name string) bool {
 
 // markOf identifies a sentinel across processes, without sending its text.
 func markOf(err error) string {
-	sum := fnv.New64a()
 	if e, ok := err.(*Error); ok { //nolint:errorlint // one link of a chain
-		_, _ = fmt.Fprint(sum, e.Name)
-	} else {
-		_, _ = fmt.Fprintf(sum, "%T %s", err, err)
+		return strconv.FormatUint(digest(e.Name), 36)
 	}
-	return strconv.FormatUint(sum.Sum64(), 36)
+	return strconv.FormatUint(digest(fmt.Sprintf("%T %s", err, err)), 36)
 }
 
 // maxMarks bounds how many wrapped errors stay recognisable across the wire.

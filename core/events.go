@@ -73,7 +73,7 @@ func (h *Host) offerEvent(r *Route, c *call, hasTopic bool) outcome {
 }
 
 func (c *call) copy() *call {
-	twin := &call{req: c.req, host: c.host, meta: c.meta, size: c.size, depth: c.depth, class: c.class}
+	twin := &call{req: c.req, host: c.host, meta: c.meta, only: c.only, size: c.size, depth: c.depth, class: c.class}
 	twin.req.call, twin.req.Body, twin.req.Header = twin, slices.Clone(c.req.Body), maps.Clone(c.req.Header)
 	return twin
 }

@@ -14,6 +14,7 @@ import (
 // newCall makes the empty c a call of a frame that arrived at a given time.
 func (h *Host) newCall(c *call, topic string, f *wire.Frame, at time.Duration) (*call, *Error) {
 	c.host, c.depth, c.size = h, max(f.Depth, 1), int32(f.Size()+len(f.Meta))+callWeight // metadata is also held decoded
+	c.only = f.Only
 	c.req = Request{Kind: Kind(f.Kind), Unsampled: f.Unsampled, Topic: topic, Body: f.Body, Header: f.Header, Reply: f.Reply, call: c}
 	if f.Timeout > 0 && c.req.Kind != KindEvent {
 		c.req.deadline = at + f.Timeout

@@ -24,6 +24,7 @@ type options struct {
 	kind     Kind
 	header   nats.Header
 	instance string
+	only     uint64
 	external bool
 	send     Handler
 }

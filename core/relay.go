@@ -29,7 +29,7 @@ func (h *Host) forward(c *call, start time.Duration) time.Duration {
 	}
 	out := outgoing{
 		topic: c.req.Topic, deadline: c.req.deadline, opts: relayOptions, class: c.class, nested: true, relayed: true, group: c.group,
-		frame: wire.Frame{Kind: byte(c.req.Kind), Depth: c.depth, Unsampled: c.req.Unsampled, Header: c.req.Header, Reply: c.req.Reply, Body: c.req.Body},
+		frame: wire.Frame{Kind: byte(c.req.Kind), Depth: c.depth, Only: c.only, Unsampled: c.req.Unsampled, Header: c.req.Header, Reply: c.req.Reply, Body: c.req.Body},
 	}
 	if c.meta != nil {
 		out.frame.Meta = c.meta.encoded

@@ -64,7 +64,7 @@ type Handler func(ctx context.Context, req *Request) (any, error)
 type Middleware func(next Handler) Handler
 
 // Raw is bytes that travel unencoded. As a payload it must be a JSON object. A
-// *Raw takes a reply as it came.
+// *Raw takes a reply as it came, in the memory that it has, as json.RawMessage does.
 type Raw []byte
 
 // Decode reads the message into v, and calls its Validate() error method if it
@@ -117,7 +117,7 @@ func encode(v any) ([]byte, error) {
 
 func decodeInto(data []byte, v any) error {
 	if raw, ok := v.(*Raw); ok {
-		*raw = slices.Clone(data)
+		*raw = append((*raw)[:0], data...)
 		return nil
 	}
 	return codec.Unmarshal(data, v)

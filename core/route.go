@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"maps"
 	"reflect"
 	"slices"
@@ -36,6 +35,7 @@ type Route struct {
 	shape    *pattern.Shape // of what the handler decodes
 	inner    Handler
 	order    int
+	digest   uint64 // of its pattern
 
 	// Set when the route goes live.
 	live, counted bool
@@ -95,7 +95,7 @@ func (h *Host) add(r *Route, text string, opts []RouteOption) (*Route, error) {
 	if r.pattern, err = pattern.Parse(text); err != nil {
 		return nil, ErrInvalid.Withf("%w", err)
 	}
-	r.host = h
+	r.host, r.digest = h, digest(r.pattern.String())
 	if err := r.configure(opts); err != nil {
 		return nil, err
 	}
@@ -159,9 +159,7 @@ func (r *Route) configure(opts []RouteOption) error {
 		r.queue = listenerQueue + h.id
 	default:
 		// A group for each pattern, so a replica that lacks a listener never takes its events.
-		sum := fnv.New64a()
-		_, _ = sum.Write([]byte(r.pattern.String()))
-		r.queue = fmt.Sprintf("%s%s.%x", listenerQueue, h.cfg.Name, sum.Sum64())
+		r.queue = fmt.Sprintf("%s%s.%x", listenerQueue, h.cfg.Name, r.digest)
 	}
 	return nil
 }

@@ -37,6 +37,7 @@ type Frame struct {
 	Pinned    bool          // run on this host or not at all
 	Unsampled bool          // in a new trace that is not recorded
 	Timeout   time.Duration // time left
+	Only      uint64        // the digest of the one pattern that may run it, or 0
 	Meta      string
 	Aim       string // a relayed call's pattern, as the relay saw it
 	Reply     string // the subject on which the first caller waits
@@ -48,6 +49,7 @@ const (
 	flagPinned = 1 << iota
 	flagExtras
 	flagUnsampled
+	flagOnly
 )
 
 // Size returns the frame's size without Overhead, in either wire form.
@@ -55,6 +57,9 @@ func (f *Frame) Size() int {
 	n := len(f.Body) + len(f.Meta) + len(f.Aim) + len(f.Reply)
 	if f.Unsampled {
 		n += 72 // as a header
+	}
+	if f.Only != 0 {
+		n += 40 // as a header
 	}
 	for key, values := range f.Header {
 		for _, value := range values {
@@ -73,12 +78,18 @@ func (f *Frame) Append(dst []byte) []byte {
 	if f.Unsampled {
 		flags |= flagUnsampled
 	}
+	if f.Only != 0 {
+		flags |= flagOnly
+	}
 	if f.Meta != "" || f.Aim != "" || f.Reply != "" || len(f.Header) > 0 {
 		flags |= flagExtras
 	}
 	dst = append(dst, flags, f.Kind, f.Depth)
 	dst = binary.AppendUvarint(dst, f.ID)
 	dst = binary.AppendUvarint(dst, uint64(max(f.Timeout, 0))) //nolint:gosec // not negative
+	if f.Only != 0 {
+		dst = binary.AppendUvarint(dst, f.Only)
+	}
 	if flags&flagExtras != 0 {
 		dst = appendSized(appendSized(appendSized(dst, f.Meta), f.Aim), f.Reply)
 		for key, values := range f.Header {
@@ -125,6 +136,9 @@ func (r *Reader) Next(f *Frame) bool {
 	r.rest = r.rest[3:]
 	f.ID = r.number()
 	f.Timeout = time.Duration(min(r.number(), 1<<62)) //nolint:gosec // capped
+	if flags&flagOnly != 0 {
+		f.Only = r.number()
+	}
 	if flags&flagExtras != 0 {
 		f.Meta, f.Aim, f.Reply = string(r.sized()), string(r.sized()), string(r.sized())
 		for key := r.sized(); len(key) > 0; key = r.sized() {

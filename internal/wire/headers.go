@@ -12,7 +12,7 @@ import (
 
 // CallHeader returns the headers that carry f on the topic subject.
 func (f *Frame) CallHeader() nats.Header {
-	if len(f.Header) == 0 && f.Timeout == 0 && f.Depth == 0 && f.Meta == "" && f.Kind == 0 && !f.Unsampled {
+	if len(f.Header) == 0 && f.Timeout == 0 && f.Depth == 0 && f.Meta == "" && f.Kind == 0 && f.Only == 0 && !f.Unsampled {
 		return nil
 	}
 	h := make(nats.Header, len(f.Header)+2)
@@ -28,6 +28,9 @@ func (f *Frame) CallHeader() nats.Header {
 	}
 	if f.Kind > 0 {
 		h.Set(HeaderKind, strconv.Itoa(int(f.Kind)))
+	}
+	if f.Only != 0 {
+		h.Set(HeaderOnly, strconv.FormatUint(f.Only, 16))
 	}
 	if f.Meta != "" {
 		h.Set(HeaderMeta, f.Meta)
@@ -46,6 +49,10 @@ func (f *Frame) ReadCall(msg *nats.Msg) (err error) {
 			f.Depth, err = smallNumber(key, value)
 		case HeaderKind:
 			f.Kind, err = smallNumber(key, value)
+		case HeaderOnly:
+			if f.Only, err = strconv.ParseUint(value, 16, 64); err != nil {
+				return fmt.Errorf("header %s must be up to 16 hexadecimal digits", key)
+			}
 		case HeaderTimeout:
 			if f.Timeout, err = time.ParseDuration(value); err != nil || f.Timeout <= 0 {
 				return fmt.Errorf("header %s must be a positive duration, such as 500ms", key)

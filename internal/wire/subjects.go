@@ -14,6 +14,7 @@ const (
 	HeaderDepth   = "Patchbay-Depth"
 	HeaderMeta    = "Patchbay-Meta"
 	HeaderKind    = "Patchbay-Kind"
+	HeaderOnly    = "Patchbay-Only"
 	HeaderHost    = "Patchbay-Host"
 	HeaderError   = "Patchbay-Error"
 )

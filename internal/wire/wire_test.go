@@ -19,7 +19,7 @@ func readAll(data []byte) (frames []Frame, err error) {
 var samples = []Frame{
 	{ID: 1, Body: []byte(`{}`)},
 	{
-		ID: 1 << 63, Kind: 255, Depth: 255, Pinned: true, Timeout: 1 << 62, Meta: "a=b", Aim: "topic:t", Reply: "r",
+		ID: 1 << 63, Kind: 255, Depth: 255, Pinned: true, Only: 1<<64 - 1, Timeout: 1 << 62, Meta: "a=b", Aim: "topic:t", Reply: "r",
 		Header: nats.Header{"K": {"1", ""}}, Body: []byte{},
 	},
 }

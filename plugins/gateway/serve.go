@@ -17,7 +17,10 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 )
 
-var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+var (
+	buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+	replies = sync.Pool{New: func() any { return new(core.Raw) }}
+)
 
 // maxPooled keeps a rare large body from staying in memory.
 const maxPooled = 128 << 10
@@ -66,10 +69,16 @@ func (g *Gateway) answer(w http.ResponseWriter, r *http.Request, rt *route, body
 }
 
 func (g *Gateway) act(ctx context.Context, w http.ResponseWriter, r *http.Request, rt *route, c call) error {
-	var reply core.Raw
-	if err := g.host.Act(ctx, c.pattern, c.payload, &reply, withTrace(c.meant.act, r)...); err != nil {
+	room, _ := replies.Get().(*core.Raw)
+	defer func() {
+		if *room = (*room)[:0]; cap(*room) <= maxPooled {
+			replies.Put(room)
+		}
+	}()
+	if err := g.host.Act(ctx, c.pattern, c.payload, room, withTrace(c.meant.act, r)...); err != nil {
 		return err
 	}
+	reply := *room
 	if len(reply) == 0 || string(reply) == "null" || rt.Status == http.StatusNoContent {
 		g.limitWriting(w)
 		w.WriteHeader(cmp.Or(rt.Status, http.StatusNoContent))
