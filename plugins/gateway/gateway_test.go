@@ -141,8 +141,8 @@ func TestOnlyChosenHeadersTravel(t *testing.T) {
 	})
 	bothWays(t, cfg, []setup{who}, func(c client) {
 		got := c.do("POST /", "", "Authorization", "Bearer abc", "X-Tenant", "7", "Cookie", "a=b", "Patchbay-Meta", "x=y", "Patchbay-Kind", "4", "Patchbay-Only", "x", "Traceparent", "00-1", "Tracestate", "a=1")
-		assert.JSONEq(c, `[{"authorization":"Bearer abc","tenant":"7"},{"Patchbay-Only":["topic:t,cmd:who"],"traceparent":["00-1"],"tracestate":["a=1"]},false]`, got.body)
-		assert.JSONEq(c, `[{},{"Patchbay-Only":["topic:t,cmd:who"]},false]`, c.do("POST /", "", "Authorization", "Basic abc").body)
+		assert.JSONEq(c, `[{"authorization":"Bearer abc","tenant":"7"},{"traceparent":["00-1"],"tracestate":["a=1"]},false]`, got.body)
+		assert.JSONEq(c, `[{},null,false]`, c.do("POST /", "", "Authorization", "Basic abc").body)
 		assert.Equal(c, http.StatusNotFound, c.do("POST /below", "").status)
 	})
 }
