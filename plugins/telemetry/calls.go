@@ -18,7 +18,8 @@ type observation struct {
 	sinks     *sinks
 	operation *operation
 	span      trace.Span // nil unless it records
-	dropped   bool       // it began a trace that is not sampled
+	anonymous bool       // a new trace that is not sampled needs no ID
+	dropped   bool       // it began such a trace
 	start     time.Duration
 	failure   string
 }
@@ -29,11 +30,11 @@ func (t *Telemetry) observeCalling(next core.Handler) core.Handler {
 		header, unsampled := req.Header, req.Unsampled
 		ctx, given := outgoingParent(ctx, req)
 		if !given || o.sinks.traces(headerValue(header, traceparent)) {
-			var current trace.SpanContext
-			switch ctx, current = t.startSpan(ctx, &o, req); {
-			case o.dropped && req.Kind != core.KindDurable:
+			// A sampler that ignores parents must see the same trace ID on both sides.
+			o.anonymous = req.Kind != core.KindDurable && !o.sinks.resample
+			if ctx = t.startSpan(ctx, &o, req); o.dropped {
 				req.Unsampled = true // nobody has seen the trace's ID, so the other side can make it up
-			case current.IsValid():
+			} else if current := trace.SpanContextFromContext(ctx); current.IsValid() {
 				req.Header, req.Unsampled = withTrace(header, current), false
 			}
 		}
@@ -57,13 +58,10 @@ func (t *Telemetry) observeServing(next core.Handler) core.Handler {
 		if parent != "" {
 			ctx = &remoteParent{ctx, parent, stateOf(req.Header)}
 		} else if req.Unsampled {
-			ctx = &unsampledParent{ctx, randomIDs()}
+			ctx = &unsampledParent{Context: ctx}
 		}
 		if o.sinks.traces(parent) && (parent != "" || !req.Unsampled || o.sinks.resample) {
-			var current trace.SpanContext
-			if ctx, current = t.startSpan(ctx, &o, req); o.span == nil {
-				ctx = trace.ContextWithSpanContext(ctx, current) // nested calls follow the decision
-			}
+			ctx = t.startSpan(ctx, &o, req)
 		}
 		o.begin()
 		defer o.end(ctx)
@@ -75,17 +73,21 @@ func (t *Telemetry) observeServing(next core.Handler) core.Handler {
 	}
 }
 
-// startSpan starts a span if one is due, and returns the trace context to pass on.
-func (t *Telemetry) startSpan(ctx context.Context, o *observation, req *core.Request) (context.Context, trace.SpanContext) {
-	s, current := o.sinks, trace.SpanContextFromContext(ctx)
-	if s.tracer == nil || current.IsValid() && !current.IsSampled() && !s.resample {
-		return ctx, current
+// startSpan starts a span if one is due. The context has the trace to pass on, unless that is dropped.
+func (t *Telemetry) startSpan(ctx context.Context, o *observation, req *core.Request) context.Context {
+	s := o.sinks
+	if s.tracer == nil {
+		return ctx
 	}
-	root := !current.IsValid()
-	if root {
-		if ctx, current = s.newRoot(ctx, o.operation); current.IsValid() {
-			o.dropped = true
-			return ctx, current
+	parent := trace.SpanContextFromContext(ctx)
+	root := !parent.IsValid()
+	if !root && !parent.IsSampled() && !s.resample {
+		return ctx
+	}
+	if root && s.roots != nil {
+		var sampled bool
+		if ctx, sampled = o.newRoot(ctx); !sampled {
+			return ctx
 		}
 	}
 	// Attributes come after the start, which would copy them even for a span that is dropped.
@@ -97,9 +99,11 @@ func (t *Telemetry) startSpan(ctx context.Context, o *observation, req *core.Req
 			semconv.MessagingDestinationName(subjectOf(req)), semconv.MessagingMessageBodySize(len(req.Body)), semconv.MessagingClientID(t.host.ID()),
 		)
 	}
-	current = span.SpanContext()
-	o.dropped = root && o.span == nil && current.IsValid() && current.TraceState().Len() == 0
-	return ctx, current
+	if root && o.anonymous && o.span == nil {
+		current := span.SpanContext()
+		o.dropped = current.IsValid() && current.TraceState().Len() == 0
+	}
+	return ctx
 }
 
 func (o *observation) begin() {

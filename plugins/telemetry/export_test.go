@@ -159,6 +159,9 @@ func TestSamplerVariables(t *testing.T) {
 	assert.Len(t, c.spans, 2*n)
 	assert.Equal(t, 5, run(t, 5, core.Header("traceparent", sampled)))
 	assert.Zero(t, run(t, 5, core.Header("traceparent", unsampled)))
+	t.Setenv("OTEL_TRACES_SAMPLER", "traceidratio")
+	n += run(t, 500) + 5
+	assert.Len(t, c.spans, 2*n, "both sides judge the same trace ID")
 	t.Setenv("OTEL_TRACES_SAMPLER", "always_on")
 	assert.Equal(t, 5, run(t, 5, core.Header("traceparent", unsampled)))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"strings"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"go.opentelemetry.io/otel/propagation"
@@ -68,18 +69,20 @@ func (c *remoteParent) Value(key any) any {
 }
 
 // unsampledParent is a context in the trace that Request.Unsampled stands for.
+// It makes up the IDs for the first who asks.
 type unsampledParent struct {
 	context.Context
-	random [3]uint64
+	span atomic.Pointer[trace.Span]
 }
 
 func (c *unsampledParent) Value(key any) any {
 	if key != spanKey {
 		return c.Context.Value(key)
 	}
-	span := idsOf(c.random)
-	span.Remote = true
-	return trace.ContextWithSpanContext(c.Context, trace.NewSpanContext(span)).Value(key)
+	if c.span.Load() == nil {
+		c.span.CompareAndSwap(nil, new(trace.SpanFromContext(trace.ContextWithRemoteSpanContext(c.Context, unsampledIn(newTraceID())))))
+	}
+	return *c.span.Load()
 }
 
 // spanKey is the key under which package trace looks for a context's span.

@@ -34,27 +34,31 @@ func samplerOfEnvironment() (roots sdktrace.Sampler, ignoresParent bool) {
 	return nil, false
 }
 
-// newRoot decides about a new trace ahead of the SDK. It returns either the
-// trace as unsampled, or a context in which to start its first span.
-func (s *sinks) newRoot(ctx context.Context, o *operation) (_ context.Context, unsampled trace.SpanContext) {
-	if s.roots == nil {
-		return ctx, unsampled
+// newRoot decides about a new trace ahead of the SDK. If it is sampled, the
+// context is the one in which to start its first span.
+func (o *observation) newRoot(ctx context.Context) (_ context.Context, sampled bool) {
+	p := sdktrace.SamplingParameters{ParentContext: ctx, Name: o.operation.spanName, Kind: o.operation.spanKind}
+	p.TraceID = newTraceID()
+	result := o.sinks.roots.ShouldSample(p)
+	switch {
+	case result.Decision != sdktrace.Drop || result.Tracestate.Len() > 0:
+		// The SDK takes the trace ID of a parent that has no span ID, and still makes a root.
+		return trace.ContextWithSpanContext(ctx, trace.SpanContext{}.WithTraceID(p.TraceID)), true
+	case o.anonymous:
+		o.dropped = true
+		return ctx, false
 	}
-	ids := idsOf(randomIDs())
-	result := s.roots.ShouldSample(sdktrace.SamplingParameters{ParentContext: ctx, TraceID: ids.TraceID, Name: o.spanName, Kind: o.spanKind})
-	if result.Decision == sdktrace.Drop && result.Tracestate.Len() == 0 {
-		return ctx, trace.NewSpanContext(ids)
-	}
-	// The SDK takes the trace ID of a parent that has no span ID, and still makes a root.
-	return trace.ContextWithSpanContext(ctx, trace.SpanContext{}.WithTraceID(ids.TraceID)), unsampled
+	return trace.ContextWithSpanContext(ctx, unsampledIn(p.TraceID)), false
 }
 
-// randomIDs returns a trace ID and a span ID, neither of them zero.
-func randomIDs() [3]uint64 { return [3]uint64{rand.Uint64() | 1, rand.Uint64(), rand.Uint64() | 1} }
+func newTraceID() (id trace.TraceID) {
+	binary.BigEndian.PutUint64(id[:8], rand.Uint64()|1)
+	binary.BigEndian.PutUint64(id[8:], rand.Uint64())
+	return id
+}
 
-func idsOf(random [3]uint64) (span trace.SpanContextConfig) {
-	binary.BigEndian.PutUint64(span.TraceID[:8], random[0])
-	binary.BigEndian.PutUint64(span.TraceID[8:], random[1])
-	binary.BigEndian.PutUint64(span.SpanID[:], random[2])
-	return span
+func unsampledIn(id trace.TraceID) trace.SpanContext {
+	span := trace.SpanContextConfig{TraceID: id}
+	binary.BigEndian.PutUint64(span.SpanID[:], rand.Uint64()|1)
+	return trace.NewSpanContext(span)
 }
