@@ -147,9 +147,8 @@ type lapsed struct{ error }
 // fail retries a message later, or makes it a dead letter.
 func (s *Sub) fail(d *Delivery, err error) {
 	r := record{Attempts: d.Attempt, State: stateDead, Reason: clip(err.Error(), maxReason)}
-	// Only the outermost error counts: a nested call's "invalid" says nothing about this message.
-	switch name := core.AsError(err).Name; {
-	case name == ErrParse.Name || name == core.ErrInvalid.Name:
+	switch {
+	case d.unfit(core.AsError(err)):
 		r.Cause = CauseParse
 	case errors.Is(err, ErrPermanent):
 		r.Cause = CausePermanent
@@ -166,6 +165,12 @@ func (s *Sub) fail(d *Delivery, err error) {
 		return
 	}
 	s.bury(d, r)
+}
+
+// unfit reports whether e says that this message does not decode or validate.
+// Only the outermost error counts, and none that has come from another route.
+func (d *Delivery) unfit(e *core.Error) bool {
+	return len(e.Hops) <= 1 && (e.Name == ErrParse.Name || e.Name == core.ErrInvalid.Name && !d.decoded)
 }
 
 func (s *Sub) retry(d *Delivery, delay time.Duration) {

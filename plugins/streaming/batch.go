@@ -32,8 +32,8 @@ func (w *writer) join(l *lane, wr *write) bool {
 		return false
 	}
 	if l.wake == nil {
-		l.wake, l.wanted = make(chan struct{}, 1), min(l.flying+1, maxBatch)
-		go w.sendBatches(l, time.Duration(l.flying+crowd)*l.pace)
+		l.wake = make(chan struct{}, 1)
+		go w.sendBatches(l, min(l.flying+1, maxBatch), time.Duration(l.flying+crowd)*l.pace)
 	}
 	wr.batched, l.queue = true, append(l.queue, wr)
 	l.signal()
@@ -41,39 +41,41 @@ func (w *writer) join(l *lane, wr *write) bool {
 }
 
 // sendBatches runs for as long as the lane is crowded and slow.
-func (w *writer) sendBatches(l *lane, patience time.Duration) {
+func (w *writer) sendBatches(l *lane, expected int, patience time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for {
-		w.gather(l, patience)
+		w.gather(l, crowd, patience)
 		l.queue = slices.DeleteFunc(l.queue, func(wr *write) bool { return wr.ended })
 		if len(l.queue) < crowd || !l.slow.holds() || w.life.Err() != nil {
 			w.sendSingly(l, l.queue)
 			l.queue, l.wake = nil, nil
 			return
 		}
-		n := 0
-		for size := 0; n < min(len(l.queue), maxBatch) && size < maxBatchBytes; n++ {
-			size += len(l.queue[n].msg.Data)
-		}
-		batch, start := l.queue[:n], time.Now()
-		l.queue = l.queue[n:]
-		a := w.commit(batch)
-		took := time.Since(start)
+		// The server makes a store for a batch when its first message comes, and that is
+		// half of its work. The others gather meanwhile.
+		b, start := batch{id: nuid.Next()}, time.Now()
+		b.take(l, 1)
+		w.stage(&b, "")
+		w.gather(l, expected-1, patience)
+		b.take(l, maxBatch)
+		a := w.commit(&b)
+		n, took := len(b.writes), time.Since(start)
 		if l.judge(n, took, a.err == nil); a.err != nil {
-			w.sendSingly(l, batch) // each gets its own answer, and its ID guards against a second copy
+			w.sendSingly(l, b.writes) // each gets its own answer, and its ID guards against a second copy
 		} else {
-			for i, wr := range batch {
+			for i, wr := range b.writes {
 				wr.tell(answer{ack: Ack{Stream: a.ack.Stream, Sequence: a.ack.Sequence - uint64(n-1-i)}})
 			}
 		}
 		// The callers that were just answered are likely to be back at once.
-		l.wanted, patience = min(len(l.queue)+n, maxBatch), min(took/4, retryPause)
+		expected, patience = min(len(l.queue)+n, maxBatch), min(took/4, retryPause)
 	}
 }
 
 // gather waits, without the lock, for the lane's queue to fill.
-func (w *writer) gather(l *lane, patience time.Duration) {
+func (w *writer) gather(l *lane, wanted int, patience time.Duration) {
+	l.wanted = wanted
 	limit := time.After(min(patience, resendAfter))
 	for waiting := true; waiting && !l.gathered(); {
 		w.mu.Unlock()
@@ -95,27 +97,54 @@ func (w *writer) sendSingly(l *lane, writes []*write) {
 	}
 }
 
-// commit sends an atomic batch and waits, without the lock, for its one answer.
-func (w *writer) commit(batch []*write) answer {
-	whole := newWrite(nil)
-	reply := w.expect(whole)
+// batch is an atomic batch on its way.
+type batch struct {
+	id          string
+	writes      []*write
+	sent, bytes int
+	err         error
+}
+
+// take moves writes from the lane's queue, until the batch has size of them or is full.
+func (b *batch) take(l *lane, size int) {
+	// However large the first is, another must carry the commit.
+	for len(l.queue) > 0 && len(b.writes) < size && (b.bytes < maxBatchBytes || len(b.writes) == 1) {
+		b.writes, b.bytes = append(b.writes, l.queue[0]), b.bytes+len(l.queue[0].msg.Data)
+		l.queue = l.queue[1:]
+	}
+}
+
+// stage sends, without the lock, the writes that a batch has gained. A reply subject commits it.
+func (w *writer) stage(b *batch, reply string) {
 	w.mu.Unlock()
 	defer w.mu.Lock()
-	defer w.end(whole)
-	id, header := []string{nuid.Next()}, nats.Header{}
-	for i, wr := range batch {
+	id, header := []string{b.id}, nats.Header{}
+	for _, wr := range b.writes[b.sent:] {
+		b.sent++
 		clear(header)
 		maps.Copy(header, wr.msg.Header)
 		header["Nats-Batch-Id"] = id
-		header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
+		header.Set("Nats-Batch-Sequence", strconv.Itoa(b.sent))
 		msg := nats.Msg{Subject: wr.msg.Subject, Header: header, Data: wr.msg.Data}
-		if i == len(batch)-1 {
+		if reply != "" && b.sent == len(b.writes) {
 			header.Set("Nats-Batch-Commit", "1")
 			msg.Reply = reply
 		}
-		if err := w.nc.PublishMsg(&msg); err != nil {
-			return answer{err: err}
+		if b.err == nil {
+			b.err = w.nc.PublishMsg(&msg)
 		}
+	}
+}
+
+// commit sends the rest of a batch and waits, without the lock, for its one answer.
+func (w *writer) commit(b *batch) answer {
+	whole := newWrite(nil)
+	w.stage(b, w.expect(whole))
+	w.mu.Unlock()
+	defer w.mu.Lock()
+	defer w.end(whole)
+	if b.err != nil {
+		return answer{err: b.err}
 	}
 	select {
 	case a := <-whole.answer:

@@ -31,7 +31,8 @@ var messageFields = []string{"data", "subject", "sequence", "time", "deliveries"
 //
 // Before the host starts it only declares the subscription, and Start reports
 // what the server refuses. Ctx bounds the set-up, not the subscription.
-func (s *Streams) Subscribe(ctx context.Context, o Subscription) (*Sub, error) {
+func (s *Streams) Subscribe(ctx context.Context, o Subscription) (_ *Sub, err error) {
+	defer func() { err = nested(err) }()
 	sub, err := s.newSub(o)
 	if err != nil {
 		return nil, err
@@ -147,7 +148,13 @@ func (s *Sub) forward(pattern string, body []byte, d *Delivery) (job, error) {
 		opts = append(opts, core.Header(key, value))
 	}
 	return func(ctx context.Context) error {
-		err := s.streams.host.Act(ctx, pattern, body, nil, opts...)
+		host := s.streams.host
+		// With the topic's routes known the call goes to one instance, whose death is then noticed.
+		if !s.unlisted.Load() && !host.Config().TopicOnly {
+			_, err := host.Winner(ctx, pattern, nil) // the call has the last word on any failure
+			s.unlisted.Store(errors.Is(err, core.ErrForbidden))
+		}
+		err := host.Act(ctx, pattern, body, nil, opts...)
 		if core.NotRun(err) && (errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrNotFound) || errors.Is(err, core.ErrOverloaded)) {
 			return unreachable{ErrNoHandler.Withf("%w", err)}
 		}
@@ -189,7 +196,7 @@ func (s *Streams) addPublishAction() error {
 		if in.ID != "" {
 			opts = append(opts, ID(in.ID))
 		}
-		return s.Publish(ctx, in.Subject, core.Raw(in.Data), opts...)
+		return s.publish(ctx, in.Subject, core.Raw(in.Data), opts, nil) // its refusals are the action's own
 	}, opts...)
 	return err
 }

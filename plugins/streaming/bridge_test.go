@@ -87,6 +87,30 @@ func TestMessagesWaitForAHandler(t *testing.T) {
 	}
 }
 
+func TestAForwardedMessageOutlivesItsHandlersProcess(t *testing.T) {
+	w := newWorld(t)
+	quick := func(name string) core.Config {
+		return core.Config{Name: name, Conn: w.server.Connect(t), Heartbeat: 200 * time.Millisecond}
+	}
+	s := service{T: t}
+	s.host = patchbaytest.Start(t, quick("a"), func(host *core.Host) (err error) {
+		s.Streams, err = streaming.New(host, streaming.Config{})
+		return err
+	})
+	doomed, died := patchbaytest.Start(t, quick("worker")), make(chan struct{})
+	_, err := doomed.Add("topic:natss.numbers", func(context.Context, *core.Request) (any, error) {
+		doomed.Conn().Close()
+		close(died)
+		return nil, nil
+	})
+	require.NoError(t, err)
+	s.bridge(streaming.Subscription{Subject: "numbers", Forward: true, Backoff: soon})
+	s.send(1, 1)
+	<-died
+	got := serve(t, w.server.Host(t, "worker"), "topic:natss.numbers").await(t, 1)
+	assert.Equal(t, []int{1, 2}, []int{got[0].Data, got[0].Attempt})
+}
+
 func TestBridgeKeepsOddTextAsText(t *testing.T) {
 	w := newWorld(t)
 	s := w.service("a")

@@ -46,12 +46,14 @@ func (s *Sub) attach(ctx context.Context) error {
 	switch was := s.position; {
 	case was.Epoch == "":
 	case was.Epoch == now.Epoch:
-		s.reportLoss(was, now, streamInfo, true)
-		s.reportOverwritten(ctx, now, streamInfo)
+		now.Seen = max(now.Seen, was.Seen)
+		if err := s.reportAbsence(ctx, t, change{was, now, streamInfo, info.NumWaiting == 0}); err != nil {
+			s.troubles.warn("it cannot be checked whether messages were lost while the subscription was closed", "error", err)
+		}
 	case was.inStream(streamInfo):
 		s.troubles.report(troubleDeleted, ErrDeleted.Withf("consumer %s; it resumes after sequence %d, and may repeat some messages", info.Name, now.Floor))
 		if streamInfo.State.FirstSeq > was.Floor+1 && was.Unacked+was.Unread > 0 {
-			s.troubles.report(troubleSkipped, ErrSkipped.Withf("stream %s may have dropped some after sequence %d", was.Stream, was.Floor))
+			s.skipped("stream %s may have dropped some after sequence %d", was.Stream, was.Floor)
 		}
 	default:
 		s.troubles.report(troubleDeleted, ErrDeleted.Withf("stream %s, with any messages not yet handled; reading starts again in stream %s", was.Stream, now.Stream))

@@ -36,6 +36,7 @@ type Delivery struct {
 	// The worker's.
 	record          record // before this attempt
 	recorded, alone bool
+	decoded         bool // a typed handler got it, so it is valid
 	took            time.Duration
 
 	deadline atomic.Int64 // since clockStart while a handler runs, else 0 or takenOver
@@ -45,6 +46,7 @@ type Delivery struct {
 	key     string
 	next    *Delivery
 	touched time.Time
+	outage  bool        // the link was down while it was held
 	dropped bool        // its stream no longer has it
 	expiry  *time.Timer // for a manual acknowledgement
 }

@@ -15,6 +15,7 @@ import (
 // Errors for errors.Is, besides those of package core.
 var (
 	// ErrParse is a stored message that does not fit its handler. It is not retried.
+	// A handler that parses raw bytes can return it.
 	ErrParse = core.NewError(400, "ParseError", "the message cannot be parsed")
 	// ErrPermanent is a failure that is not retried. See Permanent.
 	ErrPermanent = core.NewError(422, "Permanent", "permanent failure")
@@ -40,6 +41,18 @@ func Permanent(err error) error {
 		return nil
 	}
 	return ErrPermanent.Withf("%w", err)
+}
+
+// nested marks err as a call's, so that a handler that returns it gives
+// core.ErrDownstream, and does not seem to refuse its own message.
+func nested(err error) error {
+	if _, ok := errors.AsType[*core.Error](err); !ok {
+		return err
+	}
+	was := core.AsError(err)
+	e := core.Refuse(was, "%w", err)
+	e.Message, e.NotRun = was.Message, was.NotRun
+	return e
 }
 
 // JetStream's error codes that nats.go has no name for.

@@ -23,7 +23,7 @@ func (e *Event[T]) Subject() string { return e.subject }
 func (e *Event[T]) Publish(ctx context.Context, host *core.Host, event T, opts ...PublishOption) (Ack, error) {
 	s, err := of(host)
 	if err != nil {
-		return Ack{}, err
+		return Ack{}, nested(err)
 	}
 	return s.Publish(ctx, e.subject, event, opts...)
 }
@@ -46,7 +46,8 @@ func (e *Event[T]) On(host *core.Host, handle func(context.Context, T) error, op
 // subscription's Subject can be empty, or narrow the event's wildcard. If T has
 // a Validate() error method, it runs before handle. The options apply to the
 // handler's route, which is local to the host.
-func (e *Event[T]) Subscribe(ctx context.Context, host *core.Host, o Subscription, handle func(context.Context, T) error, opts ...core.RouteOption) (*Sub, error) {
+func (e *Event[T]) Subscribe(ctx context.Context, host *core.Host, o Subscription, handle func(context.Context, T) error, opts ...core.RouteOption) (_ *Sub, err error) {
+	defer func() { err = nested(err) }()
 	s, err := of(host)
 	if err != nil {
 		return nil, err
@@ -78,6 +79,9 @@ func (e *Event[T]) Subscribe(ctx context.Context, host *core.Host, o Subscriptio
 			event, err := decode[T](req)
 			if err != nil {
 				return nil, err
+			}
+			if d := DeliveryFrom(ctx); d != nil && d.sub == sub {
+				d.decoded = true
 			}
 			return nil, handle(ctx, event)
 		}, append(append(own, core.Types(reflect.TypeFor[T](), nil)), opts...)...)

@@ -3,6 +3,7 @@ package streaming_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -54,6 +55,56 @@ func TestFailuresBackOffAndEndAsDeadLetters(t *testing.T) {
 	require.Len(t, at, 4)
 	for i := range 3 {
 		assert.GreaterOrEqual(t, at[i+1].Sub(at[i]), backoff<<i)
+	}
+}
+
+func TestOnlyThisMessageCanBeAParseError(t *testing.T) {
+	for _, how := range []string{"typed", "bridged", "forwarded"} {
+		t.Run(how, func(t *testing.T) {
+			w := newWorld(t)
+			s, worker := w.service("a"), w.service("b")
+			_, err := worker.host.Add("topic:parser", func(context.Context, *core.Request) (any, error) { return nil, streaming.ErrParse })
+			require.NoError(t, err)
+			handle := func(ctx context.Context, n int) (err error) {
+				switch n {
+				case 1:
+					_, err = s.Publish(ctx, "no subject", n)
+				case 2:
+					_, err = s.PublishAsync(ctx, "other", n, streaming.ID("")).Wait()
+				case 3:
+					_, err = s.Subscribe(ctx, streaming.Subscription{})
+				case 4:
+					return s.host.Act(ctx, "topic:parser", nil, nil)
+				case 5:
+					return streaming.ErrParse
+				default:
+					err = core.ErrInvalid
+				}
+				assert.ErrorIs(t, err, core.ErrInvalid)
+				return fmt.Errorf("handling: %w", err)
+			}
+			o := streaming.Subscription{Subject: "numbers", MaxAttempts: 2, Backoff: soon, Forward: how == "forwarded"}
+			spent, parse := streaming.CauseAttempts, streaming.CauseParse
+			want := map[string]streaming.Cause{"1": spent, "2": spent, "3": spent, "4": spent, "5": parse, "6": parse, `"seven"`: parse}
+			if how == "typed" {
+				s.handle(o, handle)
+				want["6"] = spent // it has decoded and validated
+			} else {
+				host := map[bool]*core.Host{false: s.host, true: worker.host}[o.Forward]
+				_, err := core.Define[bridged, any]("topic:natss.numbers").Add(host, func(ctx context.Context, m bridged) (any, error) { return nil, handle(ctx, m.Data) })
+				require.NoError(t, err)
+				s.bridge(o)
+			}
+			s.send(1, 6)
+			_, err = s.Publish(t.Context(), "numbers", "seven")
+			require.NoError(t, err)
+			s.settle()
+			got := map[string]streaming.Cause{}
+			for _, l := range s.letters() {
+				got[string(l.Data)] = l.Cause
+			}
+			assert.Equal(t, want, got)
+		})
 	}
 }
 

@@ -38,10 +38,12 @@ type feed struct {
 	// Guarded by queue.mu.
 	ackWait  time.Duration
 	held     map[uint64]*Delivery // not yet settled, and kept alive
-	retrying map[uint64]struct{}  // given back for another attempt
-	busy     int                  // waiting or running
-	owed     int                  // asked for, and not yet here
-	more     bool                 // the server had more after the last message
+	retrying map[uint64]int       // given back for another attempt, after this many
+	highest  uint64               // of the positions that have come
+	settled  settled
+	busy     int  // waiting or running
+	owed     int  // asked for, and not yet here
+	more     bool // the server had more after the last message
 	pulled   time.Time
 	ignored  int       // pulls in a row that got no answer of any kind
 	resume   time.Time // no pull before this
@@ -60,7 +62,7 @@ func (s *Sub) connect(slot **feed, info *jetstream.ConsumerInfo) (err error) {
 		f = &feed{
 			stream: info.Stream, epoch: epochOf(info), replays: slot == &s.replays,
 			next: s.streams.apiPrefix + "CONSUMER.MSG.NEXT." + info.Stream + "." + info.Name,
-			held: map[uint64]*Delivery{}, retrying: map[uint64]struct{}{},
+			held: map[uint64]*Delivery{}, retrying: map[uint64]int{},
 		}
 		nc := s.streams.conn()
 		if f.inbox, err = nc.Subscribe(nc.NewInbox(), func(msg *nats.Msg) { s.receive(f, msg) }); err != nil {

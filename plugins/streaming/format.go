@@ -92,8 +92,9 @@ func identify(o Subscription, client, instance string) identity {
 
 // storedID is a user's message ID as the stream sees it. A stream compares IDs
 // across its subjects, so where it has several the subject is part of the ID.
+// So it is of an ID that starts with the subject, which a reader would take off.
 func storedID(id, subject string, streamSubjects []string) string {
-	if len(streamSubjects) == 1 && streamSubjects[0] == subject {
+	if len(streamSubjects) == 1 && streamSubjects[0] == subject && !strings.HasPrefix(id, subject+" ") {
 		return id
 	}
 	return subject + " " + id

@@ -28,16 +28,18 @@ func (s *Sub) keep() {
 		if reconnects = nc.Stats().Reconnects; reconnects != was {
 			s.checkSoon()
 		}
+		outage := reconnects != was || !nc.IsConnected()
 		s.mu.Lock()
 		for _, f := range s.feeds() {
 			for _, d := range f.held {
+				d.outage = d.outage || outage
 				// Under the lock, so that it cannot follow a delayed retry and undo the delay.
 				if now.Sub(d.touched) > f.ackWait/4 && nc.IsConnected() {
 					d.touched = now
 					d.answer([]byte("+WPI"))
 				}
 			}
-			if reconnects != was || !nc.IsConnected() {
+			if f.settled.age(now, outage, f.ackWait); outage {
 				f.owed = 0
 			} else if f.owed > 0 && now.Sub(f.pulled) > pullLife+pullGrace {
 				if f.owed, f.ignored = 0, f.ignored+1; f.ignored >= maxIgnored {

@@ -21,7 +21,7 @@ type Cause string
 const (
 	CauseAttempts  Cause = "attempts"  // the last attempt failed
 	CausePermanent Cause = "permanent" // the handler returned a Permanent error
-	CauseParse     Cause = "parse"     // ErrParse, or core.ErrInvalid from the handler itself
+	CauseParse     Cause = "parse"     // the message does not decode or validate
 	CauseCrash     Cause = "crash"     // the last attempt ended the process
 )
 

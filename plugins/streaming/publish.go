@@ -72,7 +72,8 @@ func isHeaderValue(text string) bool {
 // After context.DeadlineExceeded the message may or may not be stored. Publish
 // it again with the same ID to have it once.
 func (s *Streams) Publish(ctx context.Context, subject string, value any, opts ...PublishOption) (Ack, error) {
-	return s.publish(ctx, subject, value, opts, nil)
+	ack, err := s.publish(ctx, subject, value, opts, nil)
+	return ack, nested(err)
 }
 
 // Receipt is the outcome of an asynchronous publish.
@@ -88,7 +89,7 @@ func (r *Receipt) Done() <-chan struct{} { return r.done }
 // Wait returns what Publish would have, within the publish timeout.
 func (r *Receipt) Wait() (Ack, error) {
 	<-r.done
-	return r.ack, r.err
+	return r.ack, nested(r.err)
 }
 
 func failed(err error) *Receipt {

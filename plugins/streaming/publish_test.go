@@ -63,6 +63,18 @@ func TestMessageIDsHoldWithinOneSubject(t *testing.T) {
 	assert.Equal(t, []string{"A 1\xff\x00", "A 1\xff\x00"}, got.await(t, 2))
 }
 
+func TestAnIDThatStartsWithItsSubjectIsKept(t *testing.T) {
+	s, got := newWorld(t).service("a"), &seen[string]{}
+	ids := []string{"5", "numbers 5", "numbers numbers 5"}
+	for _, id := range ids {
+		ack, err := numbers.Publish(t.Context(), s.host, 1, streaming.ID(id))
+		require.NoError(t, err)
+		require.False(t, ack.Duplicate)
+	}
+	s.handle(streaming.Subscription{}, func(ctx context.Context, _ int) error { return got.handle(ctx, streaming.DeliveryFrom(ctx).ID) })
+	assert.Equal(t, ids, got.await(t, 3))
+}
+
 func TestServedTopicsAreRefused(t *testing.T) {
 	w := newWorld(t)
 	s := w.service("a")
@@ -270,7 +282,7 @@ func TestStoredFormat(t *testing.T) {
 		"Patchbay-Dead-Cause": {"attempts"}, "Patchbay-Dead-Reason": {"it failed"}, "Patchbay-Dead-Attempts": {"2"},
 	}, letter.Header)
 	assert.JSONEq(t, `{"attempts":2,"state":"running"}`, string(last("$PATCHBAY.1.state.attempt."+consumer+"."+epoch+".1").Data))
-	assert.Regexp(t, `^{"stream":"`+stream+`","created":\d+,"epoch":"`+epoch+`","floor":1,"delivered":1,"removed":0,"deliveries":2,"unacked":0,"unread":0}$`,
+	assert.Regexp(t, `^{"stream":"`+stream+`","created":\d+,"epoch":"`+epoch+`","floor":1,"delivered":1,"seen":1,"removed":0,"deliveries":2,"unacked":0,"unread":0,"closed":true}$`,
 		string(last("$PATCHBAY.1.state.position."+consumer).Data))
 	_, err = s.Replay(t.Context(), streaming.Filter{})
 	require.NoError(t, err)

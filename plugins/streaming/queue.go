@@ -101,11 +101,20 @@ func (s *Sub) enqueue(d *Delivery, more bool) {
 	s.heard(f)
 	if d.Deliveries > 1 {
 		delete(f.retrying, d.position)
-		if f.held[d.position] != nil { // an outage outlasted the ack wait
+	}
+	// An outage has outlasted the ack wait, or made the server forget.
+	if d.position <= f.highest {
+		if held := f.held[d.position]; held != nil && held.stamp() == d.stamp() {
+			s.pull(f)
+			return
+		}
+		if f.settled.has(d) {
+			d.answer(nil)
 			s.pull(f)
 			return
 		}
 	}
+	f.highest = max(f.highest, d.position)
 	f.held[d.position] = d
 	f.busy++
 	s.bytes += len(d.data)
@@ -211,12 +220,15 @@ func (s *Sub) letGo(d *Delivery, retry bool) {
 	if f.held[d.position] == d {
 		delete(f.held, d.position)
 	}
-	if retry && d.dropped {
+	switch {
+	case !retry:
+		f.settled.add(d)
+	case d.dropped:
 		s.reportDropped(d.Sequence)
-	} else if retry {
+	default:
 		if len(f.retrying) > 2*s.opts.MaxInFlight { // other members have taken those
 			clear(f.retrying)
 		}
-		f.retrying[d.position] = struct{}{}
+		f.retrying[d.position] = d.Attempt
 	}
 }

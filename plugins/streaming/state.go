@@ -89,15 +89,15 @@ const (
 
 func (r record) crashed() bool { return r.State == stateRunning || r.State == stateAlone }
 
-func (d *Delivery) recordSubject() string {
-	return fmt.Sprintf("%s%s.%s.%d", attemptPrefix, d.sub.id.consumer, d.feed.epoch, d.position)
+func (s *Sub) recordSubject(f *feed, position uint64) string {
+	return fmt.Sprintf("%s%s.%s.%d", attemptPrefix, s.id.consumer, f.epoch, position)
 }
 
 func (s *Sub) readRecord(d *Delivery) (r record) {
 	if d.Deliveries > 1 {
 		ctx, cancel := context.WithTimeout(s.intake, requestTime)
 		defer cancel()
-		if err := s.streams.recall(ctx, d.recordSubject(), &r); err != nil { // a read does not show that writes work
+		if err := s.streams.recall(ctx, s.recordSubject(d.feed, d.position), &r); err != nil { // a read does not show that writes work
 			s.noteState(err)
 		}
 	}
@@ -108,5 +108,5 @@ func (s *Sub) writeRecord(d *Delivery, r record) {
 	ctx, cancel := context.WithTimeout(context.Background(), requestTime)
 	defer cancel()
 	d.recorded = true
-	s.noteState(s.streams.remember(ctx, d.recordSubject(), r, 24*time.Hour+s.opts.MaxBackoff))
+	s.noteState(s.streams.remember(ctx, s.recordSubject(d.feed, d.position), r, 24*time.Hour+s.opts.MaxBackoff))
 }

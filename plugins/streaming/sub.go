@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -35,6 +36,8 @@ type Sub struct {
 	fields  string // its part after the topic
 	match   func(*Delivery) (job, error)
 	key     func(*Delivery) string // nil without OrderBy
+
+	unlisted atomic.Bool // the host may not read the routing table
 
 	life      context.Context // ends when handlers are given up
 	abandon   context.CancelFunc

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
 )
 
@@ -252,7 +251,7 @@ func TestManualAckAndMaxInFlight(t *testing.T) {
 	require.NoError(t, first[1].Ack())
 	require.Error(t, first[1].Ack())
 	require.NoError(t, got.await(t, 4)[3].Ack())
-	require.NoError(t, first[0].Fail(core.ErrInvalid))
+	require.NoError(t, first[0].Fail(streaming.Permanent(errFailed)))
 	require.NoError(t, first[2].Ack())
 	s.settle()
 	assert.Len(t, s.letters(), 1)

@@ -3,25 +3,14 @@ package streaming
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/patchbay-go/patchbay/codec"
-	"github.com/patchbay-go/patchbay/wildcard"
 )
 
-const (
-	// maxWatchInterval is the longest that a deletion or a loss goes unnoticed.
-	maxWatchInterval = 5 * time.Second
-	// maxGaps is the most deleted sequences that a stream is asked to list.
-	maxGaps          = 100_000
-	terminatedPrefix = "$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED."
-)
+// maxWatchInterval is the longest that a deletion or a loss goes unnoticed.
+const maxWatchInterval = 5 * time.Second
 
 // position is a consumer's progress. The server moves a consumer past purged
 // messages and forgets a deleted one, so a copy is the only way to notice either.
@@ -33,10 +22,13 @@ type position struct {
 
 	Floor      uint64 `json:"floor"`      // all up to here is settled
 	Delivered  uint64 `json:"delivered"`  // the last sequence that the consumer has looked at
+	Seen       uint64 `json:"seen"`       // nothing up to here is unread
 	Removed    uint64 `json:"removed"`    // all up to here has left the stream
 	Deliveries uint64 `json:"deliveries"` // with redeliveries
 	Unacked    uint64 `json:"unacked"`
 	Unread     uint64 `json:"unread"`
+
+	Closed bool `json:"closed,omitempty"` // a member recorded it as it closed, and no other waited for messages
 }
 
 func positionOf(in *jetstream.StreamInfo, c *jetstream.ConsumerInfo) position {
@@ -47,6 +39,9 @@ func positionOf(in *jetstream.StreamInfo, c *jetstream.ConsumerInfo) position {
 	}
 	if p.Unacked == 0 {
 		p.Floor = p.Delivered
+	}
+	if p.Seen = p.Delivered; p.Unread == 0 {
+		p.Seen = max(p.Seen, in.State.LastSeq)
 	}
 	p.Floor = max(p.Floor, max(c.Config.OptStartSeq, 1)-1)
 	return p
@@ -64,81 +59,6 @@ func (p position) inStream(in *jetstream.StreamInfo) bool {
 }
 
 func (p position) passed() uint64 { return max(p.Delivered, p.Removed) }
-
-// reportLoss compares two positions of one consumer.
-func (s *Sub) reportLoss(was, now position, in *jetstream.StreamInfo, away bool) {
-	if now.Deliveries < was.Deliveries || now.passed() < was.passed() {
-		return // the server lost recent progress, which repeats messages
-	}
-	delivered := now.Deliveries - was.Deliveries
-	cfg := in.Config
-	alone := s.aloneIn(cfg)
-	switch moved := now.passed() - was.passed(); {
-	case now.Removed <= was.Floor && in.State.NumDeleted == 0:
-	case alone && moved > delivered:
-		s.troubles.report(troubleSkipped, ErrSkipped.Withf("stream %s dropped at least %d unread after sequence %d", now.Stream, moved-delivered, was.Floor))
-	// In a stream with other subjects, only the counts can prove a loss.
-	case !alone && was.Unread > delivered+now.Unread:
-		s.troubles.report(troubleSkipped, ErrSkipped.Withf("stream %s dropped at least %d unread after sequence %d", now.Stream, was.Unread-delivered-now.Unread, was.Floor))
-	case cfg.Retention != jetstream.LimitsPolicy:
-	case !alone && now.Removed > now.Delivered && now.Removed > was.Removed && (away || now.Unread > 0),
-		away && delivered == 0 && was.Unacked > 0 && now.Removed > max(was.Floor, was.Removed):
-		s.troubles.report(troubleSkipped, ErrSkipped.Withf("stream %s may have dropped some between sequences %d and %d", now.Stream, was.Floor+1, now.Removed))
-	}
-}
-
-// aloneIn reports whether every message of a stream is the subscription's.
-func (s *Sub) aloneIn(cfg jetstream.StreamConfig) bool {
-	return len(cfg.Sources) == 0 && !slices.ContainsFunc(cfg.Subjects, func(subject string) bool { return !wildcard.Covers(s.opts.Subject, subject) })
-}
-
-// reportOverwritten looks for what a limit for each subject has dropped while
-// nobody read. In a shared stream that changes no count of the consumer's: it
-// leaves only a subject that is full of unread messages, and gaps before them.
-func (s *Sub) reportOverwritten(ctx context.Context, now position, in *jetstream.StreamInfo) {
-	cfg := in.Config
-	if cfg.MaxMsgsPerSubject <= 0 || now.Unread < uint64(cfg.MaxMsgsPerSubject) || in.State.NumDeleted == 0 ||
-		cfg.DiscardNewPerSubject || cfg.Retention != jetstream.LimitsPolicy || s.aloneIn(cfg) {
-		return
-	}
-	if in.State.NumDeleted <= maxGaps {
-		t, err := s.streams.js.Stream(ctx, cfg.Name)
-		if err == nil {
-			in, err = t.Info(ctx, jetstream.WithDeletedDetails(true))
-		}
-		if err == nil && !slices.ContainsFunc(in.State.Deleted, func(gap uint64) bool { return gap > now.Delivered }) {
-			return
-		}
-	}
-	s.troubles.report(troubleSkipped, ErrSkipped.Withf("stream %s keeps %d for each subject, and may have dropped some after sequence %d", cfg.Name, cfg.MaxMsgsPerSubject, now.Delivered))
-}
-
-// onTerminated hears of delivered messages that left the stream before they
-// were acknowledged. One that this process has is still handled.
-func (s *Sub) onTerminated(msg *nats.Msg) {
-	var advisory struct {
-		Stream   string `json:"stream"`
-		Sequence uint64 `json:"stream_seq"`
-		Reason   string `json:"reason"`
-	}
-	if codec.Unmarshal(msg.Data, &advisory) != nil || advisory.Stream == deadStream || !strings.Contains(advisory.Reason, "deleted") {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.main == nil {
-		return
-	}
-	if d := s.main.held[advisory.Sequence]; d != nil {
-		d.dropped = true
-	} else if _, waits := s.main.retrying[advisory.Sequence]; waits {
-		s.reportDropped(advisory.Sequence)
-	}
-}
-
-func (s *Sub) reportDropped(sequence uint64) {
-	s.troubles.report(troubleSkipped, ErrSkipped.Withf("the stream dropped sequence %d before its next attempt", sequence))
-}
 
 func (s *Sub) checkSoon() {
 	select {
@@ -204,8 +124,11 @@ func (s *Sub) observe(ctx context.Context) (found bool, err error) {
 		return false, err
 	}
 	now := positionOf(t.CachedInfo(), c.CachedInfo())
-	now.Floor = max(now.Floor, s.position.Floor)
-	s.reportLoss(s.position, now, t.CachedInfo(), false)
+	now.Floor, now.Seen = max(now.Floor, s.position.Floor), max(now.Seen, s.position.Seen)
+	now.Closed = s.life.Err() != nil && c.CachedInfo().NumWaiting == 0
+	since := change{was: s.position, now: now, in: t.CachedInfo()}
+	s.reportLoss(since)
+	s.reportPurgedRetries(ctx, since)
 	s.position = now
 	return true, s.connect(&s.main, c.CachedInfo())
 }
