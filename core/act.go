@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -117,8 +118,17 @@ func (h *Host) act(ctx context.Context, req *Request) ([]byte, error) {
 
 // sendThroughMiddleware takes a copy, so that a call with no middleware stays off the heap.
 func (h *Host) sendThroughMiddleware(ctx context.Context, req Request) ([]byte, *Error) {
-	return encodeResult(h.caller(ctx, &req))
+	lent, _ := spareRequests.Get().(*Request)
+	*lent = req
+	result, err := h.caller(ctx, lent)
+	if len(h.callLayers) == h.callObservers {
+		*lent = Request{}
+		spareRequests.Put(lent)
+	}
+	return encodeResult(result, err)
 }
+
+var spareRequests = sync.Pool{New: func() any { return new(Request) }}
 
 func encodeResult(result any, err error) ([]byte, *Error) {
 	var body []byte

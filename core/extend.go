@@ -45,6 +45,14 @@ func (h *Host) UseCaller(middleware ...Middleware) error {
 	})
 }
 
+// ObserveCaller is UseCaller for middleware that is done with the request when it returns.
+func (h *Host) ObserveCaller(middleware Middleware) error {
+	return h.beforeStart(func() error {
+		h.callLayers, h.callObservers = append(h.callLayers, middleware), h.callObservers+1
+		return nil
+	})
+}
+
 // Hook is a plugin's part in the host's life. Any step may be nil. Start and
 // Open run in the order of adding, Close and Stop in reverse, each only if its
 // counterpart succeeded.

@@ -37,13 +37,13 @@ type Host struct {
 	dir  *directory.Directory[*Route]
 
 	// Fixed once the host starts.
-	serveLayers, callLayers []Middleware
-	observers               int     // serveLayers that read no field
-	caller                  Handler // nil without middleware
-	transports              map[string]*Transport
-	wildTransports          []string // its keys that have wildcards, in order
-	inbox, inboxPrefix      string
-	started                 time.Time
+	serveLayers, callLayers  []Middleware
+	observers, callObservers int     // how many of those only observe
+	caller                   Handler // nil without middleware
+	transports               map[string]*Transport
+	wildTransports           []string // its keys that have wildcards, in order
+	inbox, inboxPrefix       string
+	started                  time.Time
 
 	life       context.Context // ends when calls are abandoned
 	endLife    context.CancelFunc

@@ -82,7 +82,7 @@ func New(h *core.Host, cfg Config) (*Telemetry, error) {
 		return nil, err
 	}
 	err := errors.Join(
-		h.Observe(t.observeServing), h.UseCaller(t.observeCalling),
+		h.Observe(t.observeServing), h.ObserveCaller(t.observeCalling),
 		h.OnRoute(func(*core.Route) ([]core.RouteOption, error) {
 			return []core.RouteOption{core.Attach(&routeSeries{})}, nil
 		}),
