@@ -155,7 +155,8 @@ func (s *Sub) forward(pattern string, body []byte, d *Delivery) (job, error) {
 			s.unlisted.Store(errors.Is(err, core.ErrForbidden))
 		}
 		err := host.Act(ctx, pattern, body, nil, opts...)
-		if core.NotRun(err) && (errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrNotFound) || errors.Is(err, core.ErrOverloaded)) {
+		denied := errors.Is(err, core.ErrForbidden) && len(core.AsError(err).Hops) == 0 // by NATS, not by a service
+		if core.NotRun(err) && (denied || errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrNotFound) || errors.Is(err, core.ErrOverloaded)) {
 			return unreachable{ErrNoHandler.Withf("%w", err)}
 		}
 		return err

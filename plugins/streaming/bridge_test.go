@@ -87,6 +87,17 @@ func TestMessagesWaitForAHandler(t *testing.T) {
 	}
 }
 
+func TestAForwardThatNATSDeniesUsesNoAttempt(t *testing.T) {
+	w := newWorld(t, patchbaytest.Config(`no_auth_user: a
+		authorization { users: [{user: a, password: a, permissions: {publish: {deny: "natss.>"}}}] }`))
+	s := w.service("a")
+	s.bridge(streaming.Subscription{Subject: "numbers", Forward: true, MaxAttempts: 1})
+	s.send(1, 1)
+	s.awaitHealth(streaming.ErrNoHandler)
+	assert.ErrorContains(t, s.health(), "natss.numbers")
+	assert.Empty(t, s.letters())
+}
+
 func TestAForwardedMessageOutlivesItsHandlersProcess(t *testing.T) {
 	w := newWorld(t)
 	quick := func(name string) core.Config {
