@@ -16,9 +16,12 @@ const (
 	statusHeader  = "Status"
 	pendingHeader = "Nats-Pending-Messages"
 
-	pullLife   = 3 * time.Second
-	pullGrace  = time.Second
-	maxIgnored = 2
+	// A pull cannot be withdrawn, and Close must see it end to keep the order.
+	// So it is brief while messages flow, and otherwise asks for only one.
+	busyPullLife = 100 * time.Millisecond
+	idlePullLife = 3 * time.Second
+	pullGrace    = time.Second
+	maxIgnored   = 2
 	// manualGrace lets a manual acknowledgement that is under way beat a hand-back.
 	manualGrace = time.Second
 )
@@ -43,7 +46,7 @@ type feed struct {
 	settled  settled
 	busy     int  // waiting or running
 	owed     int  // asked for, and not yet here
-	more     bool // the server had more after the last message
+	flowing  bool // a message has come since the feed last ran dry
 	pulled   time.Time
 	ignored  int       // pulls in a row that got no answer of any kind
 	resume   time.Time // no pull before this
@@ -114,8 +117,14 @@ func (s *Sub) pull(f *feed) {
 	if room < max(1, (s.window-len(s.slots))/2) || s.bytes > maxBuffer || !f.resume.IsZero() || s.intake.Err() != nil || f.disowned.Load() {
 		return
 	}
-	nc := s.streams.conn()
-	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, room, max(maxBuffer, 2*nc.MaxPayload()), pullLife)
+	nc, life := s.streams.conn(), busyPullLife
+	if !f.flowing {
+		if f.owed > 0 {
+			return
+		}
+		room, life = 1, idlePullLife
+	}
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, room, max(maxBuffer, 2*nc.MaxPayload()), life)
 	if nc.IsConnected() && nc.PublishRequest(f.next, f.inbox.Subject, request) == nil { // else the keeper asks again
 		f.owed, f.pulled = f.owed+room, time.Now()
 	}
@@ -124,7 +133,7 @@ func (s *Sub) pull(f *feed) {
 func (s *Sub) receive(f *feed, msg *nats.Msg) {
 	if msg.Reply != "" {
 		if meta, err := msg.Metadata(); err == nil {
-			s.enqueue(s.newDelivery(f, msg, meta), meta.NumPending > 0 || meta.NumDelivered > 1)
+			s.enqueue(s.newDelivery(f, msg, meta))
 		} else {
 			s.troubles.warn("a message that no consumer sent is ignored", "error", err)
 		}
@@ -134,7 +143,9 @@ func (s *Sub) receive(f *feed, msg *nats.Msg) {
 	defer s.mu.Unlock()
 	s.heard(f)
 	if unsent, err := strconv.Atoi(msg.Header.Get(pendingHeader)); err == nil { // a pull has ended as pulls do
-		f.owed = max(0, f.owed-unsent)
+		if f.owed = max(0, f.owed-unsent); unsent > 0 && f.owed+f.busy == 0 {
+			f.flowing = false
+		}
 		s.pull(f)
 		return
 	}

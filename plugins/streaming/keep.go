@@ -41,7 +41,7 @@ func (s *Sub) keep() {
 			}
 			if f.settled.age(now, outage, f.ackWait); outage {
 				f.owed = 0
-			} else if f.owed > 0 && now.Sub(f.pulled) > pullLife+pullGrace {
+			} else if f.owed > 0 && now.Sub(f.pulled) > idlePullLife+pullGrace {
 				if f.owed, f.ignored = 0, f.ignored+1; f.ignored >= maxIgnored {
 					s.troubles.set(troubleRefused, fmt.Errorf("its consumer does not answer; may this user publish to %s?", f.next))
 				}
@@ -76,17 +76,17 @@ func (s *Sub) stopFeeds(ctx context.Context) {
 	}
 }
 
-// awaitPulls lets a backlog fill the open pulls. A message that the server sends
-// to a closed inbox is queued again at once, ahead of those yet to be handed back.
+// awaitPulls lets the open pulls fill or expire. A message sent to a closed inbox is
+// queued ahead of those yet to be handed back or, in a cluster, waits out AckWait.
 func (s *Sub) awaitPulls(ctx context.Context, f *feed) {
 	ctx, cancel := context.WithTimeout(ctx, memberWait/2)
 	defer cancel()
-	filling := func() bool {
+	open := func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return f.owed > 0 && f.more && len(f.held) > 0
+		return f.owed > 0 && f.flowing
 	}
-	for filling() {
+	for open() && s.streams.conn().IsConnected() {
 		if !pause(ctx, time.Millisecond) {
 			return
 		}
@@ -97,6 +97,7 @@ func (s *Sub) awaitPulls(ctx context.Context, f *feed) {
 // next member gets them first, and without waiting for them to time out.
 func (s *Sub) handBack() {
 	var unacked []*Delivery
+	waiting := map[*feed][]*Delivery{}
 	s.mu.Lock()
 	for _, f := range s.feeds() {
 		for _, position := range slices.Sorted(maps.Keys(f.held)) {
@@ -108,15 +109,32 @@ func (s *Sub) handBack() {
 				d.expiry.Stop()
 				unacked = append(unacked, d)
 			default:
-				d.answer(nak(0))
+				waiting[f] = append(waiting[f], d)
 			}
 		}
 		clear(f.held)
 	}
 	s.mu.Unlock()
+	for _, list := range waiting {
+		s.requeue(list)
+	}
 	for _, d := range unacked {
 		s.uncount(d)
 		d.answer(nak(min(manualGrace, s.opts.AckWait)))
+	}
+}
+
+// requeue returns once the consumer has taken back its messages. It reads
+// answers in order but apart from pulls, so a successor's pull could overtake them.
+func (s *Sub) requeue(list []*Delivery) {
+	last := list[len(list)-1]
+	for _, d := range list[:len(list)-1] {
+		d.answer(nak(0))
+	}
+	if nc := s.streams.conn(); nc.IsConnected() && !last.feed.disowned.Load() {
+		_, _ = nc.Request(last.reply, nak(0), memberWait) // if it is lost, the message comes again
+	} else {
+		last.answer(nak(0))
 	}
 }
 

@@ -44,7 +44,9 @@ func runChild() {
 	check(err)
 	_, err = streaming.New(host, streaming.Config{})
 	check(err)
-	o := streaming.Subscription{AckWait: 500 * time.Millisecond, MaxAttempts: 2, Backoff: soon, Concurrency: 2}
+	attempts, err := strconv.Atoi(os.Args[3])
+	check(err)
+	o := streaming.Subscription{AckWait: 500 * time.Millisecond, MaxAttempts: attempts, Backoff: soon, Concurrency: 2}
 	_, err = numbers.Subscribe(ctx, host, o, func(_ context.Context, n int) error {
 		if n%hopeless == 0 {
 			return errFailed
@@ -67,17 +69,18 @@ func runChild() {
 type trial struct {
 	service
 	url, file string
+	attempts  int
 }
 
 func newTrial(s service, url string) trial {
 	file := filepath.Join(s.TempDir(), "handled")
 	require.NoError(s, os.WriteFile(file, nil, 0o600))
-	return trial{s, url, file}
+	return trial{s, url, file, 2}
 }
 
 // spawn starts a subscriber. Its function is kill -9, and its channel closes when it has ended.
 func (r trial) spawn() (kill func(), ended <-chan struct{}) {
-	return spawn(r.T, childVariable, r.url, r.file)
+	return spawn(r.T, childVariable, r.url, r.file, strconv.Itoa(r.attempts))
 }
 
 // spawn runs the test binary again, in the role that variable names.
@@ -163,6 +166,8 @@ func (r trial) run(faults ...func()) {
 func TestProofSubscribersAreKilled(t *testing.T) {
 	w := newWorld(t)
 	r := newTrial(w.service("source"), w.server.URL())
+	const faults = 5
+	r.attempts = faults + 1 // every kill can hit the same message, and uses an attempt
 	var kills []func()
 	spawn := func() {
 		kill, _ := r.spawn()
@@ -173,7 +178,7 @@ func TestProofSubscribersAreKilled(t *testing.T) {
 	r.run(slices.Repeat([]func(){func() {
 		kills[len(kills)-2]()
 		spawn()
-	}}, 5)...)
+	}}, faults)...)
 }
 
 func TestProofServerRestarts(t *testing.T) {

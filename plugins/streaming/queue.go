@@ -90,14 +90,15 @@ func fieldKey(data []byte, name string) string {
 	return text
 }
 
-func (s *Sub) enqueue(d *Delivery, more bool) {
+func (s *Sub) enqueue(d *Delivery) {
 	if s.key != nil {
 		d.key = s.key(d)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f := d.feed
-	f.owed, f.more = max(0, f.owed-1), more
+	f.owed, f.flowing = max(0, f.owed-1), true
+	defer s.pull(f)
 	s.heard(f)
 	if d.Deliveries > 1 {
 		delete(f.retrying, d.position)
@@ -105,12 +106,10 @@ func (s *Sub) enqueue(d *Delivery, more bool) {
 	// An outage has outlasted the ack wait, or made the server forget.
 	if d.position <= f.highest {
 		if held := f.held[d.position]; held != nil && held.stamp() == d.stamp() {
-			s.pull(f)
 			return
 		}
 		if f.settled.has(d) {
 			d.answer(nil)
-			s.pull(f)
 			return
 		}
 	}

@@ -147,7 +147,7 @@ func (s *Sub) savePosition(ctx context.Context) {
 func (s *Sub) savePositionAtClose(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, memberWait)
 	defer cancel()
-	// The answer also shows that the server has the acknowledgements sent before.
+	// The answer also shows that the acknowledgements sent before have reached the server.
 	if found, _ := s.observe(ctx); found {
 		s.savePosition(ctx)
 	}
