@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/patchbay-go/patchbay/internal/link"
 	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
@@ -46,6 +47,8 @@ type waiter struct {
 	frame    wire.Frame
 	doubtAt  time.Duration // when to ask whether anyone can answer, or 0; pending.mu guards it
 	progress atomic.Uint64 // queued, claimed, withdrawn or the number of its shared message
+
+	denied *link.Denied // set on what is no call, but news for the sender
 }
 
 const (

@@ -91,6 +91,21 @@ func TestDenialsAreNamed(t *testing.T) {
 	assert.Zero(t, admin.Routes()[0].Stats().Calls)
 }
 
+func TestADenialIsNamedAfterManyAllowedSubjects(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, patchbaytest.Config(`authorization { users = [
+		{user: caller, password: p, permissions: {publish: {deny: secret}}}
+	]}`))
+	caller := as(t, s, "caller")
+	for i := range 100 { // more than wait for the server's verdict
+		_, err := ask(caller, name("topic:nobody", i), nil)
+		require.ErrorIs(t, err, core.ErrUnavailable)
+	}
+	_, err := ask(caller, "topic:secret", nil)
+	require.ErrorIs(t, err, core.ErrForbidden)
+	assert.ErrorContains(t, err, "secret")
+}
+
 func TestAnExportOfOnlyTheTopicSubject(t *testing.T) {
 	t.Parallel()
 	s := newServer(t, patchbaytest.Config(`accounts {

@@ -45,6 +45,8 @@ func (s *sender) send(waiting []*waiter) {
 	s.at = now()
 	for _, w := range waiting {
 		switch {
+		case w.denied != nil:
+			s.failSent(w.denied)
 		case w.host == wire.All:
 			s.cancels.add(wire.Subject(wire.Cancel, wire.All, w.topic), &w.frame)
 		case s.at >= w.deadline || !w.progress.CompareAndSwap(queued, claimed):
@@ -61,6 +63,17 @@ func (s *sender) send(waiting []*waiter) {
 	}
 	s.calls.flush()
 	s.cancels.flush()
+}
+
+// failSent ends the calls that went to a subject unchecked. Some may have left before it was denied, and run.
+func (s *sender) failSent(denied *link.Denied) {
+	s.calls.flush()
+	s.host.pending.resolveWhere(func(w *waiter) (outcome, bool) {
+		if w.progress.Load() == queued || w.subject() != denied.Subject {
+			return outcome{}, false
+		}
+		return outcome{err: ErrForbidden.Withf("%w", denied)}, true
+	})
 }
 
 func (s *sender) sendAlone(w *waiter) {

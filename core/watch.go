@@ -72,12 +72,10 @@ func (cw *connWatcher) onDenied(denied *link.Denied) {
 	if !h.isOwnSubject(denied.Subject) {
 		h.warn("permission denied", "error", denied)
 	}
-	h.pending.resolveWhere(func(w *waiter) (outcome, bool) {
-		if !denied.Publish || w.progress.Load() == queued || w.subject() != denied.Subject {
-			return outcome{}, false
-		}
-		return outcome{err: ErrForbidden.Withf("%w", denied)}, true
-	})
+	// The sender may be waiting for this very verdict, and then knows that its call did not run.
+	if denied.Publish {
+		h.calls.put(&waiter{denied: denied})
+	}
 }
 
 func (cw *connWatcher) doubted() (topics []string) {
