@@ -68,20 +68,37 @@ func startCluster(t *testing.T, binary string) *shop {
 		s.run(t, name, "cluster/nats/node.yaml", "NODE="+name, "PORT="+port, "ROUTE_PORT="+routePort, "ROUTES="+routes)
 		urls = append(urls, "nats://127.0.0.1:"+port)
 	}
-	for _, url := range urls { // JetStream answers through a node once that has a route to a leader
-		eventually(t, func(c *assert.CollectT) {
-			nc, err := nats.Connect(url)
-			require.NoError(c, err)
-			defer nc.Close()
-			reply, err := nc.Request("$JS.API.STREAM.NAMES", nil, 500*time.Millisecond)
-			require.NoError(c, err)
-			assert.NotContains(c, string(reply.Data), `"error"`)
-		})
-	}
+	awaitCluster(t, urls)
 	s.servers = strings.Join(urls, ",")
 	s.germanTaxOps = s.startServices(t, "gateway", "orders", "berlin", "lyon", "payments", "tax", "tax-de", "mailer")["tax-de"]
 	eventually(t, func(c *assert.CollectT) { get(c, s.gateway+"/openapi.json") })
 	return s
+}
+
+// awaitCluster returns once JetStream has a leader, and each node has a route to every other.
+func awaitCluster(t *testing.T, urls []string) {
+	eventually(t, func(c *assert.CollectT) {
+		var conns []*nats.Conn
+		for i, url := range urls {
+			nc, err := nats.Connect(url)
+			require.NoError(c, err)
+			defer nc.Close()
+			_, err = nc.Subscribe(fmt.Sprint("node.", i), func(msg *nats.Msg) { _ = msg.Respond(nil) })
+			require.NoError(c, err)
+			conns = append(conns, nc)
+		}
+		for _, nc := range conns {
+			reply, err := nc.Request("$JS.API.STREAM.NAMES", nil, 500*time.Millisecond)
+			require.NoError(c, err)
+			require.NotContains(c, string(reply.Data), `"error"`)
+		}
+		for _, nc := range conns {
+			for i := range conns {
+				_, err := nc.Request(fmt.Sprint("node.", i), nil, 500*time.Millisecond)
+				require.NoError(c, err)
+			}
+		}
+	})
 }
 
 // startServices returns their telemetry URLs once they are all ready.
