@@ -32,8 +32,8 @@ func (n *nesting) followRoutes(host *core.Host, ordered *lifecycle.Ordered) erro
 		return nil
 	}
 	host.Logger().Warn("app.Module is inside an fx.Module, so it cannot wait for hooks that are appended after its last route; pass it to fx.New")
-	return host.OnRoute(func(*core.Route) ([]core.RouteOption, error) {
+	return host.Hook(core.Hook{Route: func(*core.Route) ([]core.RouteOption, error) {
 		ordered.Append(fx.Hook{})
 		return nil, nil
-	})
+	}})
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/app/internal/survey"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 func (c *cli) routesCommand() *cobra.Command {
@@ -75,7 +76,7 @@ func explainRoutes(ctx context.Context, c *console) error {
 		return err
 	}
 	return c.withTable(ctx, func(ctx context.Context, host *core.Host) error {
-		verdicts, err := host.Explain(ctx, c.args[0], c.payload())
+		verdicts, err := host.Driver().Explain(ctx, c.args[0], c.payload())
 		if err != nil {
 			return err
 		}
@@ -87,13 +88,13 @@ func explainRoutes(ctx context.Context, c *console) error {
 			}
 			rows = append(rows, []string{outcome, v.Pattern, holdersOf(v.Entry), v.Reason})
 		}
-		if err := c.Print(append([]core.Verdict{}, verdicts...), []string{"OUTCOME", "PATTERN", "SERVICE", "WHY"}, rows); err != nil {
+		if err := c.Print(append([]driver.Verdict{}, verdicts...), []string{"OUTCOME", "PATTERN", "SERVICE", "WHY"}, rows); err != nil {
 			return err
 		}
 		switch {
 		case len(verdicts) == 0:
 			return core.ErrUnavailable.Withf("no host has an action on the message's topic")
-		case !slices.ContainsFunc(verdicts, func(v core.Verdict) bool { return v.Wins }):
+		case !slices.ContainsFunc(verdicts, func(v driver.Verdict) bool { return v.Wins }):
 			return core.ErrNotFound.Withf("no pattern fits the message")
 		}
 		return nil

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"slices"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/patchbay-go/patchbay/app/internal/sockets"
 	"github.com/patchbay-go/patchbay/connect"
-	"github.com/patchbay-go/patchbay/core"
 )
 
 func (c *cli) runCommand() *cobra.Command {
@@ -156,43 +154,7 @@ func (s *service) start(ctx context.Context, p *program, more ...fx.Option) (*ge
 		return nil, errors.Join(err, ports.Close())
 	}
 	g.sockets = ports
-	if s.current == nil {
-		return g, g.start(ctx)
-	}
-	running := s.current.host
-	novel := unknownTo(ctx, running, g.host.Routes())
-	if err = g.start(ctx); err != nil {
-		// The routes may have been live for a moment, and would stay reserved for a configuration that never ran.
-		ctx, cancel := context.WithTimeout(s.forced, leaveTime)
-		defer cancel()
-		for _, pattern := range novel {
-			_ = running.Retire(ctx, pattern) // fails if it is not reserved
-		}
-	}
-	return g, err
-}
-
-// unknownTo returns the patterns of those actions that no host holds or has reserved.
-func unknownTo(ctx context.Context, host *core.Host, routes []*core.Route) (patterns []string) {
-	ctx, cancel := context.WithTimeout(ctx, leaveTime) // a table that is slow to come must not use up the start
-	defer cancel()
-	own := map[string]bool{}
-	for _, route := range host.Routes() {
-		if info := route.Info(); !info.Listener {
-			own[info.Pattern] = true
-		}
-	}
-	for _, route := range routes {
-		info := route.Info()
-		if info.Listener || info.Local || own[info.Pattern] {
-			continue
-		}
-		table, err := host.Table(ctx, info.Topic)
-		if err == nil && !slices.ContainsFunc(table, func(e core.Entry) bool { return e.Pattern == info.Pattern }) {
-			patterns = append(patterns, info.Pattern)
-		}
-	}
-	return patterns
+	return g, g.start(ctx)
 }
 
 func (s *service) stop(g *generation) error {

@@ -2,13 +2,10 @@ package core
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
-	"time"
 
-	"github.com/nats-io/nats.go"
-
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/clock"
 	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
@@ -18,12 +15,12 @@ import (
 // Every error is an *Error.
 func (h *Host) Act(ctx context.Context, pattern string, in, out any, opts ...CallOption) error {
 	req := Request{opts: noOptions.with(opts)}
-	if err := h.message(&req, pattern, in); err != nil {
+	if err := h.compose(&req, pattern, in); err != nil {
 		return err
 	}
 	body, err := h.act(ctx, &req)
 	if err != nil || out == nil || len(body) == 0 {
-		return err
+		return orNil(err)
 	}
 	return unfit(decodeInto(body, out))
 }
@@ -33,51 +30,37 @@ func unfit(err error) error {
 	if err == nil {
 		return nil
 	}
-	failure := ErrInternal.Withf("the reply does not fit the result: %w", err)
-	failure.called = true
-	return failure
+	return driver.CallError(ErrInternal.Withf("the reply does not fit the result: %w", err))
 }
 
 // Publish sends an event and does not wait for its listeners. An action that
 // fits runs too, once. Events are not stored: a service that is down misses them.
 func (h *Host) Publish(ctx context.Context, pattern string, in any, opts ...CallOption) error {
 	req := Request{Kind: KindEvent, opts: noOptions.with(opts)}
-	if err := h.message(&req, pattern, in); err != nil {
+	if err := h.compose(&req, pattern, in); err != nil {
 		return err
 	}
 	_, err := h.act(ctx, &req)
-	return err
-}
-
-// Intercept runs the calling side's middleware around send, for a plugin that
-// delivers a request in its own way. Send finds the trace context in the
-// request's header, and its result and error come back as they are.
-func (h *Host) Intercept(ctx context.Context, req *Request, send Handler, opts ...CallOption) (any, error) {
-	if !h.takesCalls() {
-		return nil, h.notRunning()
-	}
-	o := *noOptions.with(opts)
-	o.send, req.opts = send, &o
-	ctx, cancel := h.begin(ctx, req)
-	defer cancel()
-	if h.caller == nil {
-		return send(ctx, req)
-	}
-	return h.caller(ctx, req)
+	return orNil(err)
 }
 
 var traceHeaders = []string{"traceparent", "tracestate"}
 
-// begin completes a request with its deadline, its headers and the trace that it belongs to.
-func (h *Host) begin(ctx context.Context, req *Request) (context.Context, context.CancelFunc) {
-	o, cancel := req.opts, context.CancelFunc(func() {})
+// act completes a request with its deadline, its headers and its trace, and sends it through the middleware.
+func (h *Host) act(ctx context.Context, req *Request) (body []byte, err *Error) {
+	if h.life.state.Load() == created {
+		return nil, h.notRunning()
+	}
+	o := req.opts
 	if o.timeout != 0 {
+		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, o.timeout)
+		defer cancel()
 	}
 	if deadline, ok := ctx.Deadline(); ok {
-		req.deadline = min(deadline.Sub(epoch), forever)
+		req.deadline = clock.At(deadline)
 	} else {
-		req.deadline = now() + h.cfg.Timeout
+		req.deadline = clock.Now() + h.cfg.Timeout
 	}
 	if req.Kind == KindAct {
 		req.Kind = o.kind
@@ -93,45 +76,28 @@ func (h *Host) begin(ctx context.Context, req *Request) (context.Context, contex
 			}
 		}
 	}
-	return ctx, cancel
-}
-
-func (h *Host) act(ctx context.Context, req *Request) ([]byte, error) {
-	if h.state.Load() == created {
-		return nil, h.notRunning()
-	}
-	ctx, cancel := h.begin(ctx, req)
-	defer cancel()
-	var body []byte
-	var failure *Error
-	if h.caller == nil {
-		body, failure = h.send(ctx, req)
+	if h.plugins.caller == nil {
+		body, err = h.send(ctx, req)
 	} else {
-		body, failure = h.sendThroughMiddleware(ctx, *req)
+		body, err = h.sendThroughMiddleware(ctx, *req)
 	}
-	if failure != nil {
-		failure.called = true
-		return nil, failure
+	if err != nil && o.via == nil {
+		return nil, driver.CallError(err)
 	}
-	return body, nil
-}
-
-// sendThroughMiddleware takes a copy, so that a call with no middleware stays off the heap.
-func (h *Host) sendThroughMiddleware(ctx context.Context, req Request) ([]byte, *Error) {
-	lent, _ := spareRequests.Get().(*Request)
-	*lent = req
-	result, err := h.caller(ctx, lent)
-	if len(h.callLayers) == h.callObservers {
-		*lent = Request{}
-		spareRequests.Put(lent)
-	}
-	return encodeResult(result, err)
+	return body, err
 }
 
 var spareRequests = sync.Pool{New: func() any { return new(Request) }}
 
-func encodeResult(result any, err error) ([]byte, *Error) {
-	var body []byte
+// sendThroughMiddleware takes a copy, so that a call with no middleware stays off the heap.
+func (h *Host) sendThroughMiddleware(ctx context.Context, req Request) (body []byte, _ *Error) {
+	lent, _ := spareRequests.Get().(*Request)
+	*lent = req
+	result, err := h.plugins.caller(ctx, lent)
+	if h.plugins.callerBlind {
+		*lent = Request{}
+		spareRequests.Put(lent)
+	}
 	if err == nil && result != nil {
 		body, err = encode(result)
 	}
@@ -141,104 +107,72 @@ func encodeResult(result any, err error) ([]byte, *Error) {
 	return body, nil
 }
 
-// innermost ends the calling side's middleware.
+// innermost ends the calling side's middleware, which may have changed the request.
 func (h *Host) innermost(ctx context.Context, req *Request) (any, error) {
 	if req.opts == nil {
 		return nil, ErrInternal.Withf("middleware must pass on the request that it got, or a copy")
 	}
-	if req.opts.send != nil {
-		return req.opts.send(ctx, req)
+	sent := *req
+	if deadline, ok := ctx.Deadline(); ok {
+		sent.deadline = min(sent.deadline, clock.At(deadline))
 	}
-	body, err := h.send(ctx, req)
+	sent.restorePattern()
+	body, err := h.send(ctx, &sent)
 	if err != nil {
 		return nil, err
 	}
 	return Raw(body), nil
 }
 
-// outgoing is a call on its way to a route.
-type outgoing struct {
-	topic     string
-	frame     wire.Frame
-	deadline  time.Duration
-	opts      *options
-	class     class
-	nested    bool // a call that this host has accepted makes it
-	relayed   bool
-	group     *string // of a relayed call from the topic subject
-	actionRan bool    // for an event, in this host
-	delivered bool    // a route of this host has taken the event
-
-	replyHeader nats.Header
-}
-
-func (h *Host) newOutgoing(ctx context.Context, out *outgoing, req *Request) *Error {
-	*out = outgoing{
-		topic: req.Topic, deadline: req.deadline, opts: req.opts,
-		frame: wire.Frame{Kind: byte(req.Kind), Only: req.opts.only, Unsampled: req.Unsampled, Header: req.Header, Body: req.Body},
+// send makes a request a message, and takes that to its routes.
+func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
+	o, from, parent := req.opts, origin{class: fromProcess}, callFrom(ctx)
+	m := driver.Message{
+		Kind: req.Kind, Topic: req.Topic, Body: req.Body, Header: req.Header, Meta: metaOf(ctx), Deadline: req.deadline,
+		Only: o.only, Named: req.named(), Unsampled: req.Unsampled, Reach: everywhere &^ o.unreached, Pattern: req.Pattern, Values: o.values,
 	}
-	if deadline, ok := ctx.Deadline(); ok && h.caller != nil {
-		out.deadline = min(out.deadline, deadline.Sub(epoch)) // middleware may have shortened it
-	}
-	if parent := callFrom(ctx); parent != nil {
-		if parent.depth >= MaxDepth {
-			return errTooDeep()
+	if parent != nil {
+		if m.Depth = parent.depth + 1; parent.req.Route.host == h {
+			from = origin{class: parent.class, accepted: true}
 		}
-		out.frame.Depth = parent.depth + 1
-		if out.nested = parent.host == h; out.nested {
-			out.class = parent.class
+		if m.Kind == KindEvent && !o.withToken && !h.cfg.EventTokens && m.Meta.Get(MetaAuthorization) == parent.meta.Get(MetaAuthorization) {
+			m.Meta = m.Meta.Without(MetaAuthorization) // anyone may listen
 		}
-	}
-	if m := metaOf(ctx); m != nil {
-		out.frame.Meta = m.encoded
-	}
-	if !h.takesCalls() {
-		return h.notRunning()
 	}
 	if err := ctx.Err(); err != nil {
-		e := AsError(err)
-		e.NotRun = true
-		return e
+		return nil, errNotRun(err)
 	}
-	if size, limit := out.frame.Size(), h.maxBody(); size > limit {
-		return refuse(ErrTooLarge, "the request has %d bytes, and the limit is %d", size, limit)
-	}
-	return checkMetaSize(out.frame.Meta)
-}
-
-// failed keeps an event that some route has from reading as safe to send again.
-func (out *outgoing) failed(err *Error) *Error {
-	if err != nil && out.delivered {
-		err.NotRun = false
-	}
-	return err
-}
-
-func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
-	var out outgoing
-	if err := h.newOutgoing(ctx, &out, req); err != nil {
+	var reply driver.Reply
+	switch err := h.check(&m); {
+	case err != nil:
 		return nil, err
+	case o.via != nil:
+		reply = o.via(ctx, m)
+	case wire.Size(&m) > h.maxBody():
+		return nil, h.errTooLarge(&m)
+	case m.Kind == KindEvent:
+		reply.Err = h.publish(ctx, &m, from)
+	default:
+		reply = h.route(ctx, &m, from, o.instance)
 	}
-	if t := h.transportOf(req.Topic); t != nil && !req.opts.local {
-		body, err := h.carry(ctx, t, *req, &out)
-		return body, out.failed(err)
-	}
-	if req.Kind == KindEvent {
-		return nil, out.failed(h.publish(&out))
-	}
-	return h.route(ctx, &out)
+	return reply.Body, reply.Err
 }
 
-// localCall makes the call that a route of this host would get for out over NATS.
-func (h *Host) localCall(out *outgoing) (*call, *Error) {
-	c, err := h.newCall(new(call), out.topic, &out.frame, 0)
-	c.class, c.req.InProcess = out.class, !out.opts.external
-	if c.req.Kind != KindEvent {
-		c.req.deadline = out.deadline
+const everywhere = driver.External | driver.LocalRoutes
+
+// check refuses a message that no route may get, on either side.
+func (h *Host) check(m *driver.Message) *Error {
+	switch state := h.life.state.Load(); {
+	case state == created || state == stopped:
+		return h.notRunning()
+	case m.Depth > MaxDepth:
+		return driver.Refuse(ErrLoop, "the limit is %d", MaxDepth)
+	case m.Meta != "":
+		return m.Meta.Check()
 	}
-	// Middleware on the calling side may send the request again.
-	if h.caller != nil {
-		c.req.Body, c.req.Header = slices.Clone(c.req.Body), maps.Clone(c.req.Header)
-	}
-	return c, err
+	return nil
+}
+
+func (h *Host) errTooLarge(m *driver.Message) *Error {
+	return driver.Refuse(ErrTooLarge, "the request has %d bytes, and the limit is %d", wire.Size(m), h.maxBody())
 }

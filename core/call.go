@@ -6,41 +6,33 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/patchbay-go/patchbay/codec"
+	"github.com/nats-io/nats.go"
+
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // call is a request being served, and the handler's context. Most handlers
 // never look at their context, so its timer and channel are made on first use.
 type call struct {
-	req   Request
-	host  *Host
-	meta  *metadata
-	next  *call   // in its lane
-	group *string // the queue group that received it on the topic subject
-	to    returnAddress
-	only  uint64 // the digest of the one pattern that may run it, or 0
+	req         Request
+	to          driver.Address
+	meta        driver.Meta
+	parent      context.Context // of its message, or nil
+	replyHeader nats.Header
+	timed       atomic.Pointer[timedContext]
 
-	lease  *lease
-	buffer *codec.Buffer // behind its result, until that is sent
-
-	size    int32 // as counted by its lane
 	depth   uint8
 	class   class
 	entered atomic.Bool // the user's handler has started
-	inline  bool        // Route.Serve runs it
-
-	ended atomic.Bool
-	scope atomic.Pointer[scope]
+	ended   atomic.Bool
 }
 
-// scope is the real context behind a call.
-type scope struct {
-	parent context.Context
-
+// timedContext is the real context behind a call.
+type timedContext struct {
 	once   sync.Once
 	made   atomic.Bool
 	inner  context.Context
-	cancel context.CancelFunc
+	cancel func()
 }
 
 // class says what a chain of calls began with, which decides when Stop waits for it.
@@ -49,6 +41,8 @@ type class uint8
 const (
 	fromAction class = iota
 	fromListener
+	fromProcess
+	classes
 )
 
 type callKey struct{}
@@ -78,57 +72,49 @@ func (c *call) Value(key any) any {
 	case callKey:
 		return c
 	case metaKey:
-		return c.meta
+		return &c.meta
 	}
-	switch s := c.scope.Load(); {
-	case s == nil:
-		return nil
-	case s.made.Load():
-		return s.inner.Value(key) // lets a derived context attach without a goroutine
-	default:
-		return s.parent.Value(key)
+	if t := c.timed.Load(); t != nil && t.made.Load() {
+		return t.inner.Value(key) // lets a derived context attach without a goroutine
 	}
+	if c.parent != nil {
+		return c.parent.Value(key)
+	}
+	return nil
+}
+
+// outer returns the context that the call's own is derived from.
+func (c *call) outer() context.Context {
+	if c.parent != nil {
+		return c.parent
+	}
+	return c.req.Route.host.life.calls
 }
 
 func (c *call) context() context.Context {
-	if c.scope.Load() == nil {
-		c.scope.CompareAndSwap(nil, &scope{parent: c.host.life})
+	if c.timed.Load() == nil {
+		c.timed.CompareAndSwap(nil, &timedContext{})
 	}
-	s := c.scope.Load()
-	s.once.Do(func() {
-		s.inner, s.cancel = context.WithDeadline(s.parent, c.req.Deadline())
-		if c.to.cancelKey != 0 && !c.host.cancels.watch(c.to.cancelKey, s.cancel) {
-			s.cancel()
+	t, h := c.timed.Load(), c.req.Route.host
+	t.once.Do(func() {
+		inner, cancel := context.WithDeadline(c.outer(), c.req.Deadline())
+		if t.inner, t.cancel = inner, cancel; c.parent != nil {
+			stop := context.AfterFunc(h.life.calls, cancel)
+			t.cancel = func() { stop(); cancel() }
 		}
-		if s.made.Store(true); c.ended.Load() {
+		h.cancels.Watch(c.to.CancelKey, cancel)
+		if t.made.Store(true); c.ended.Load() {
 			c.end()
 		}
 	})
-	return s.inner
+	return t.inner
 }
 
-// end cancels the call's context: its handler has returned, or its caller has gone.
+// end cancels the call's context, since its handler has returned.
 func (c *call) end() {
 	c.ended.Store(true)
-	if s := c.scope.Load(); s != nil && s.made.Load() {
-		s.cancel()
-		c.host.cancels.forget(c.to.cancelKey)
+	if t := c.timed.Load(); t != nil && t.made.Load() {
+		t.cancel()
+		c.req.Route.host.cancels.Forget(c.to.CancelKey)
 	}
-}
-
-// unwanted says why the call should not start, if there is a reason.
-func (c *call) unwanted(at time.Duration) *Error {
-	var e *Error
-	switch {
-	case c.req.deadline != 0 && at >= c.req.deadline:
-		e = AsError(context.DeadlineExceeded)
-	case c.host.abandoned.Load():
-		e = refuse(ErrUnavailable, "service %q has stopped", c.host.cfg.Name)
-	case c.to.cancelKey != 0 && c.host.cancels.has(c.to.cancelKey), c.ended.Load():
-		e = AsError(context.Canceled)
-	default:
-		return nil
-	}
-	e.NotRun = true
-	return e
 }

@@ -12,20 +12,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/patchbay-go/patchbay/internal/clock"
+
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
-// Limits that do not change with the configuration.
-const (
-	// MaxDepth is how deep calls can nest before they fail with ErrLoop.
-	MaxDepth = 64
-	// MaxMeta is the size of a call's metadata, in bytes on the wire.
-	MaxMeta = 64 << 10
-	// MaxQueueName is the length of a queue group's name.
-	MaxQueueName = 255
-)
+// MaxDepth is how deep calls can nest before they fail with ErrLoop.
+const MaxDepth = 64
 
 // Config describes a host. The zero value is a host that stays in its process.
 type Config struct {
@@ -52,6 +47,15 @@ type Config struct {
 	// TopicOnly sends every call, and asks callers to send theirs, as a message
 	// of its own on the topic subject, where it can be watched or remapped.
 	TopicOnly bool
+	// EventTokens sends the token of the call that a handler serves with every event
+	// that it publishes. Otherwise only events with ForwardToken carry it.
+	EventTokens bool
+	// ForgetReservations keeps reservations out of JetStream. They then last only
+	// as long as some host or caller of the topic remembers them.
+	ForgetReservations bool
+	// JetStreamPrefix starts the subjects of the JetStream API that stores
+	// reservations, as in "$JS.hub.API" for a domain. The default is "$JS.API".
+	JetStreamPrefix string
 	// Listen opens plugins' sockets. The default is net.Listen.
 	Listen func(network, address string) (net.Listener, error)
 }
@@ -70,9 +74,6 @@ func (l Limits) or(defaults Limits) Limits {
 	}
 }
 
-// calls is how many can be running or waiting.
-func (l Limits) calls() int { return l.Concurrency + max(l.Queue, 0) }
-
 func (l Limits) check() error {
 	if l.Concurrency < 0 || l.Bytes < 0 {
 		return errors.New("limits on concurrency and bytes cannot be negative")
@@ -83,10 +84,10 @@ func (l Limits) check() error {
 var semver = regexp.MustCompile(`^(0|[1-9]\d*)(\.(0|[1-9]\d*)){2}(-[\w.-]+)?(\+[\w.-]+)?$`)
 
 func (c Config) withDefaults() (Config, error) {
-	c.Name = cmp.Or(c.Name, toName(filepath.Base(os.Args[0])))
+	c.Name = cmp.Or(c.Name, wire.ToName(filepath.Base(os.Args[0])))
 	c.Version = strings.TrimPrefix(cmp.Or(c.Version, "0.0.0"), "v")
 	c.Logger = cmp.Or(c.Logger, slog.Default())
-	c.Timeout = min(cmp.Or(c.Timeout, 10*time.Second), forever)
+	c.Timeout = min(cmp.Or(c.Timeout, 10*time.Second), clock.Forever)
 	c.Limits = c.Limits.or(Limits{Concurrency: 1024, Queue: 8192, Bytes: 64 << 20})
 	c.MaxPayload = cmp.Or(c.MaxPayload, 1<<20)
 	c.Heartbeat = cmp.Or(c.Heartbeat, 3*time.Second)
@@ -106,8 +107,7 @@ func (c Config) withDefaults() (Config, error) {
 	return c, c.Limits.check()
 }
 
-// toName makes any text into a name that NATS micro accepts.
-func toName(s string) string {
-	name := strings.Join(strings.FieldsFunc(s, wire.NotInName), "-")
-	return name[:min(len(name), 128)]
+// sweep is how often deadlines are checked, and so how late a default one can be.
+func (c Config) sweep() time.Duration {
+	return min(max(c.Timeout/20, time.Millisecond), 50*time.Millisecond)
 }

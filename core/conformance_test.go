@@ -1,18 +1,23 @@
 package core_test
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
@@ -28,6 +33,25 @@ func (p pair) add(t *testing.T, pattern string, handle core.Handler, opts ...cor
 	return r
 }
 
+// deafDialer makes a connection that does not hear the subject of topic t. Its host's
+// actions can then be reached only through other hosts, which must relay.
+type deafDialer struct {
+	net.Conn
+	deaf bool
+}
+
+func (d deafDialer) Dial(network, address string) (_ net.Conn, err error) {
+	d.Conn, err = net.Dial(network, address)
+	return d, err
+}
+
+func (d deafDialer) Write(p []byte) (int, error) {
+	if d.deaf {
+		p = bytes.ReplaceAll(p, []byte("SUB t patchbay "), []byte("SUB x patchbay "))
+	}
+	return d.Conn.Write(p)
+}
+
 // onEveryPath runs a test over each way that a call can take.
 func onEveryPath(t *testing.T, test func(*testing.T, pair), setups ...setup) {
 	t.Parallel()
@@ -38,7 +62,7 @@ func onEveryPath(t *testing.T, test func(*testing.T, pair), setups ...setup) {
 			var s *patchbaytest.Server
 			if path != "without NATS" {
 				s = newServer(t)
-				cfg.Conn = s.Connect(t)
+				cfg.Conn = s.Connect(t, nats.SetCustomDialer(&deafDialer{deaf: path == "relayed"}))
 			}
 			p.service = patchbaytest.Start(t, cfg, append(setups, says("topic:t,cmd:ping", "pong"))...)
 			p.caller = p.service
@@ -50,7 +74,6 @@ func onEveryPath(t *testing.T, test func(*testing.T, pair), setups ...setup) {
 				learn(t, p.caller, "t")
 			case "relayed":
 				s.Host(t, "relay", says("topic:t,cmd:relay", ""))
-				p.service.LeaveTopicSubject("t")
 				p.caller = patchbaytest.Start(t, core.Config{Name: "caller", Conn: s.Connect(t), TopicOnly: true}, setups...)
 			}
 			test(t, p)
@@ -213,7 +236,7 @@ func TestSizeLimits(t *testing.T) {
 			assert.NoError(t, err)
 			assert.Len(t, got, len(want))
 		})
-		require.ErrorIs(t, p.caller.Act(core.WithMeta(t.Context(), "k", large[:core.MaxMeta]), "topic:t,cmd:ping", nil, nil), core.ErrInvalid)
+		require.ErrorIs(t, p.caller.Act(core.WithMeta(t.Context(), "k", large[:driver.MaxMeta]), "topic:t,cmd:ping", nil, nil), core.ErrInvalid)
 	})
 }
 

@@ -5,5 +5,5 @@
 // message. Its topic is the NATS subject. Each call runs the most specific
 // pattern that fits, whichever process holds it. [Define] gives an action Go
 // types, [DefineEvent] does the same for an event, and [Host] has the untyped
-// forms. Everything else is a plugin: see [Plugin].
+// forms. Everything else is a plugin: see [Plugin], and package driver for writing one.
 package core

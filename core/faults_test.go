@@ -284,7 +284,7 @@ func TestMalformedMessagesAreRefused(t *testing.T) {
 		require.NoError(t, err)
 		return reply.Header.Get("Nats-Service-Error-Code")
 	}
-	bodies := []string{"5", "null", "[]", `{"cmd":"rate"`, "\xff\x00", `{"cmd":"rate","topic":"other"}`, `{"cmd":"rate","cmd":"x"}`}
+	bodies := []string{"5", "null", "[]", `{"cmd":"rate"`, "\xff\x00", `{"cmd":"rate","cmd":"x"}`}
 	for _, body := range bodies {
 		assert.Equal(t, "400", code(&nats.Msg{Subject: "tax", Data: []byte(body)}), body)
 	}

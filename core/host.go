@@ -5,92 +5,42 @@ import (
 	"crypto/rand"
 	"log/slog"
 	"net"
-	"reflect"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
-	"github.com/patchbay-go/patchbay/internal/directory"
-	"github.com/patchbay-go/patchbay/internal/link"
-	"github.com/patchbay-go/patchbay/internal/pattern"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/cancels"
+	"github.com/patchbay-go/patchbay/internal/claimstore"
+	"github.com/patchbay-go/patchbay/internal/gossip"
+	"github.com/patchbay-go/patchbay/internal/natsrpc"
+	"github.com/patchbay-go/patchbay/internal/queue"
+	"github.com/patchbay-go/patchbay/internal/table"
 	"github.com/patchbay-go/patchbay/internal/wire"
-)
-
-// The states of a host, in order.
-const (
-	created int32 = iota
-	starting
-	running
-	draining
-	stopped
+	"github.com/patchbay-go/patchbay/natsconn"
+	"github.com/patchbay-go/patchbay/workers"
 )
 
 // Host holds routes and makes calls. It is safe for concurrent use, and runs once.
 type Host struct {
 	cfg  Config
-	id   string
-	log  *slog.Logger
-	link *link.Link // nil without NATS
-	dir  *directory.Directory[*Route]
+	self Instance
+	log  limitedLog
 
-	// Fixed once the host starts.
-	serveLayers, callLayers  []Middleware
-	observers, callObservers int     // how many of those only observe
-	caller                   Handler // nil without middleware
-	transports               map[string]*Transport
-	wildTransports           []string // its keys that have wildcards, in order
-	inbox, inboxPrefix       string
-	started                  time.Time
+	table *table.Table
+	nats  *natsrpc.Transport // nil without a connection
 
-	life       context.Context // ends when calls are abandoned
-	endLife    context.CancelFunc
-	open       context.Context // ends when the host has stopped
-	shut       context.CancelFunc
-	background sync.WaitGroup
+	plugins plugins
+	routes  registry
+	life    lifecycle
 
-	state      atomic.Int32
-	ready      atomic.Bool // from the last Open hook until Stop
-	abandoned  atomic.Bool
-	hasPrivate atomic.Bool
-	maxPayload atomic.Int64
-	active     [2]atomic.Int64 // accepted calls, by class
-
-	pending  pending
-	calls    outbox[*waiter]
-	replies  outbox[reply]
-	relays   lane
-	workers  workers
-	cancels  cancels
-	parsed   parsedPatterns
-	warnings *rate.Limiter
-	unlogged atomic.Int64
-
-	// lifecycle orders Start and Stop. It is taken before change.
-	lifecycle                sync.Mutex
-	startedHooks, openHooks  []Hook
-	inboxSubs, discoverySubs link.Subs
-
-	// change orders changes of routes. It is taken before mu.
-	change  sync.Mutex
-	serving bool
-	topics  map[string]*topic
-	removed []*Route // with calls still running
-
-	mu               sync.RWMutex
-	routes           map[routeKey]*Route
-	added            int
-	sealed           bool // Start or Stop has been called
-	exposed, private pattern.Index[*Route]
-	listening        pattern.Index[*listeners]
-	listenerSets     map[string]*listeners
-	hooks            []Hook
-	routeHooks       []RouteHook
-	checks           []namedCheck
-	decorations      map[reflect.Type]any
-	flushMark        error
+	parsed  parsedPatterns
+	local   localCalls
+	relays  queue.Queue
+	workers workers.Pool
+	cancels cancels.Set
+	taps    taps
 }
 
 // New returns a host that serves nothing until Start.
@@ -99,37 +49,35 @@ func New(cfg Config) (*Host, error) {
 	if err != nil {
 		return nil, ErrInvalid.Withf("%w", err)
 	}
-	h := &Host{
-		cfg: cfg, id: rand.Text()[:16], log: cfg.Logger.With("service", cfg.Name),
-		warnings:     rate.NewLimiter(5, 20),
-		transports:   map[string]*Transport{},
-		topics:       map[string]*topic{},
-		routes:       map[routeKey]*Route{},
-		listenerSets: map[string]*listeners{},
-		decorations:  map[reflect.Type]any{},
-	}
+	h := &Host{cfg: cfg, self: Instance{ID: rand.Text()[:16], Service: cfg.Name}}
+	h.log.Logger, h.log.limit = cfg.Logger.With("service", cfg.Name), rate.NewLimiter(5, 20)
+	h.table, h.local.host = table.New(h.self), h
+	h.life.calls, h.life.abandon = context.WithCancel(context.Background())
+	h.relays.Open(relayLimits, &h.workers)
 	if cfg.Conn != nil {
-		h.link, h.inbox = &link.Link{Conn: cfg.Conn}, cfg.Conn.NewInbox()
-		h.inboxPrefix = inboxOf(h.inbox) + "."
+		h.nats = h.newNATS(&natsconn.Conn{Conn: cfg.Conn})
 	}
-	h.maxPayload.Store(int64(cfg.MaxPayload))
-	h.life, h.endLife = context.WithCancel(context.Background())
-	h.open, h.shut = context.WithCancel(context.Background())
-	h.pending.waiters = map[uint64]*waiter{}
-	h.calls.wake, h.replies.wake = make(chan struct{}, 1), make(chan struct{}, 1)
-	h.relays.host, h.relays.limits, h.relays.serve = h, relayLimits, h.forward
-	h.dir = directory.New(directory.Config[*Route]{
-		Host: h.id, Service: cfg.Name, Direct: !cfg.TopicOnly, Heartbeat: cfg.Heartbeat,
-		Link: h.link, Logger: h.log, ShapeOf: (*Route).readShape,
-	})
 	return h, nil
 }
 
+func (h *Host) newNATS(conn *natsconn.Conn) *natsrpc.Transport {
+	cfg := h.cfg
+	feed := gossip.Config{Self: h.self, Direct: !cfg.TopicOnly, Heartbeat: cfg.Heartbeat, Conn: conn, Table: h.table, Log: h.log.Logger}
+	if !cfg.ForgetReservations {
+		feed.Store = &claimstore.Store{Conn: conn, Log: h.log.Logger, APIPrefix: cfg.JetStreamPrefix}
+	}
+	return natsrpc.New(natsrpc.Config{
+		Self: h.self, Version: cfg.Version, Description: cfg.Description, TopicOnly: cfg.TopicOnly, Heartbeat: cfg.Heartbeat, Sweep: cfg.sweep(),
+		Conn: conn, Table: h.table, Gossip: gossip.New(feed), Receiver: h.Driver(), Log: h.log.Logger, Warn: h.log.warn,
+		Routes: func() []driver.Route { return driverRoutes(h.Routes()) },
+	})
+}
+
 // Name returns the service's name, which its replicas share.
-func (h *Host) Name() string { return h.cfg.Name }
+func (h *Host) Name() string { return h.self.Service }
 
 // ID tells this instance from every other.
-func (h *Host) ID() string { return h.id }
+func (h *Host) ID() string { return h.self.ID }
 
 // Config returns the host's configuration, with defaults filled in.
 func (h *Host) Config() Config { return h.cfg }
@@ -137,53 +85,43 @@ func (h *Host) Config() Config { return h.cfg }
 // Conn returns the borrowed connection, or nil.
 func (h *Host) Conn() *nats.Conn { return h.cfg.Conn }
 
-// Logger returns the host's logger, for plugins.
-func (h *Host) Logger() *slog.Logger { return h.log }
+// Logger returns the host's logger.
+func (h *Host) Logger() *slog.Logger { return h.log.Logger }
 
-// Listen opens a TCP socket for a plugin. Under package app it outlives a reload.
+// Listen opens a TCP socket. Under package app it outlives a reload.
 func (h *Host) Listen(address string) (net.Listener, error) { return h.cfg.Listen("tcp", address) }
 
 // Flush returns once the server has the events published so far. It reports
 // the last publish that NATS permissions denied since the previous Flush.
 func (h *Host) Flush(ctx context.Context) error {
-	if h.link == nil {
+	if h.nats == nil {
 		return nil
 	}
-	if err := h.link.Sync(ctx); err != nil {
-		return ErrUnavailable.Withf("%w", err)
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if denied := h.link.DeniedSince(&h.flushMark); denied != nil && denied.Publish && !h.isOwnSubject(denied.Subject) {
-		return ErrForbidden.Withf("%w", denied)
-	}
-	return nil
+	return h.nats.Flush(ctx)
 }
 
-// maxBody is the most that a call or a reply can hold in any wire form.
-func (h *Host) maxBody() int { return int(h.maxPayload.Load()) - wire.Overhead }
-
-// takesCalls is true from the plugins' Start hooks to their Stop hooks.
-func (h *Host) takesCalls() bool {
-	state := h.state.Load()
-	return state != created && state != stopped
+// maxBody is the most that a call or a reply can hold.
+func (h *Host) maxBody() int {
+	if h.nats == nil {
+		return int(h.cfg.MaxPayload) - wire.Overhead
+	}
+	return h.nats.MaxBody()
 }
 
-func (h *Host) notRunning() *Error {
-	if h.state.Load() < running {
-		return refuse(ErrUnavailable, "the host of %q has not started", h.cfg.Name)
-	}
-	return refuse(ErrUnavailable, "the host of %q has stopped", h.cfg.Name)
+type limitedLog struct {
+	*slog.Logger
+	limit    *rate.Limiter
+	unlogged atomic.Int64
 }
 
 // warn logs what traffic can cause, at a rate that traffic cannot raise.
-func (h *Host) warn(msg string, args ...any) {
-	if !h.warnings.Allow() {
-		h.unlogged.Add(1)
+func (l *limitedLog) warn(msg string, args ...any) {
+	if !l.limit.Allow() {
+		l.unlogged.Add(1)
 		return
 	}
-	if n := h.unlogged.Swap(0); n > 0 {
+	if n := l.unlogged.Swap(0); n > 0 {
 		args = append(args, "not_logged_before", n)
 	}
-	h.log.Warn(msg, args...)
+	l.Warn(msg, args...)
 }

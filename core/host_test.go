@@ -109,7 +109,7 @@ func TestCallerMiddlewareCanShortenTheDeadline(t *testing.T) {
 func TestMetadataCountsAgainstTheByteLimit(t *testing.T) {
 	g := newGate()
 	defer g.open()
-	h := patchbaytest.Host(t, route("topic:t", g.handle, core.Limit(core.Limits{Queue: math.MaxInt, Bytes: 100_000})))
+	h := patchbaytest.Host(t, route("topic:t", g.handle, core.Limit(core.Limits{Queue: math.MaxInt, Bytes: 50_000})))
 	ctx := core.WithMeta(t.Context(), "k", strings.Repeat("x", 20_000))
 	require.NoError(t, errors.Join(h.Publish(ctx, "topic:t", nil), h.Publish(ctx, "topic:t", nil)))
 	require.ErrorIs(t, h.Publish(ctx, "topic:t", nil), core.ErrOverloaded)
@@ -128,12 +128,12 @@ func TestRouteHooksAndDecorations(t *testing.T) {
 	h := patchbaytest.Host(t, says("topic:early", ""), func(h *core.Host) error {
 		require.NoError(t, core.Decorate(h, owner("me")))
 		require.Error(t, core.Decorate(h, owner("you")))
-		return h.OnRoute(func(r *core.Route) ([]core.RouteOption, error) {
+		return h.Hook(core.Hook{Route: func(r *core.Route) ([]core.RouteOption, error) {
 			if r.Info().Topic == "banned" {
 				return nil, errors.New("not here")
 			}
 			return []core.RouteOption{core.Attach(owner(r.Info().Topic))}, nil
-		})
+		}})
 	}, says("topic:late", ""))
 	require.ErrorContains(t, says("topic:banned", "")(h), "not here")
 	for _, r := range h.Routes() {

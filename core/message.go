@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/patchbay-go/patchbay/core/driver"
+
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/internal/pattern"
 )
@@ -39,19 +41,19 @@ func (c *parsedPatterns) get(text string) (*pattern.Pattern, error) {
 	return p, nil
 }
 
-// message fills req with a pattern laid over a payload.
-func (h *Host) message(req *Request, text string, in any) *Error {
+// compose fills req with a pattern laid over a payload.
+func (h *Host) compose(req *Request, text string, in any) *Error {
 	if strings.TrimSpace(text) == "" {
-		return compose(req, nil, in, nil)
+		return overlay(req, nil, in, nil)
 	}
 	p, err := h.parsed.get(text)
 	if err != nil {
-		return refuse(ErrInvalid, "%w", err)
+		return driver.Refuse(ErrInvalid, "%w", err)
 	}
-	return compose(req, p, in, pattern.ShapeOf(reflect.TypeOf(in)))
+	return overlay(req, p, in, pattern.ShapeOf(reflect.TypeOf(in)))
 }
 
-func compose(req *Request, p *pattern.Pattern, in any, shape *pattern.Shape) *Error {
+func overlay(req *Request, p *pattern.Pattern, in any, shape *pattern.Shape) *Error {
 	payload, buffer, err := payloadOf(in)
 	defer buffer.Release()
 	if err == nil && p == nil {
@@ -63,11 +65,11 @@ func compose(req *Request, p *pattern.Pattern, in any, shape *pattern.Shape) *Er
 		if fields, ok := in.(map[string]any); ok && p.Spares(fields) {
 			shape = pattern.NoKeys
 		}
-		req.Topic, req.Pattern = p.Topic, p.String()
+		req.Topic, req.Pattern, req.act = p.Topic, p.String(), p
 		req.Body, err = p.Overlay(payload, shape)
 	}
 	if err != nil {
-		return refuse(ErrInvalid, "%w", err)
+		return driver.Refuse(ErrInvalid, "%w", err)
 	}
 	return nil
 }
@@ -88,34 +90,30 @@ func payloadOf(in any) ([]byte, *codec.Buffer, error) {
 	return buffer.Bytes(), buffer, nil
 }
 
-// nameTopic puts the topic into a plain client's message, for a handler that may read it there.
-func nameTopic(req *Request) {
-	if body, err := pattern.Literal(req.Topic).Overlay(req.Body, nil); err == nil {
-		req.Body = body
+// named returns how many of the body's first fields are the act's pattern.
+func (r *Request) named() uint8 {
+	if r.act == nil {
+		return 0
+	}
+	return uint8(len(r.act.Fields))
+}
+
+// restorePattern puts the act's pattern first again, in a body that middleware has rewritten.
+// If middleware changed the pattern's own fields, the body counts as a whole message.
+func (r *Request) restorePattern() {
+	if r.act == nil || r.act.Opens(r.Body) {
+		return
+	}
+	if body, err := r.act.Overlay(r.Body, nil); err == nil {
+		r.Body = body
+	} else {
+		r.act = nil
 	}
 }
 
-// ParsePattern checks a route's pattern and returns its canonical text and its
-// fields, the topic first.
-func ParsePattern(text string) (canonical string, fields []Field, err error) {
-	p, err := pattern.Parse(text)
-	if err != nil {
-		return "", nil, ErrInvalid.Withf("%w", err)
-	}
-	fields = []Field{{Key: pattern.TopicKey, Value: json.RawMessage(pattern.Value{Kind: pattern.String, Text: p.Topic}.JSON())}}
-	for _, f := range p.Fields {
-		if f.Value.Kind == pattern.Regexp {
-			fields = append(fields, Field{Key: f.Key, Regexp: f.Value.Text})
-		} else {
-			fields = append(fields, Field{Key: f.Key, Value: json.RawMessage(f.Value.JSON())})
-		}
-	}
-	return p.String(), fields, nil
-}
-
-// Field is one pair of a pattern. Value is nil if it is a regular expression.
-type Field struct {
-	Key    string
-	Value  json.RawMessage
-	Regexp string
+// message returns a pattern laid over a payload, for a lookup.
+func (h *Host) message(text string, in any) (driver.Message, *Error) {
+	var req Request
+	err := h.compose(&req, text, in)
+	return driver.Message{Topic: req.Topic, Pattern: req.Pattern, Body: req.Body, Named: req.named()}, err
 }

@@ -3,7 +3,10 @@ package core
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
+
+	"github.com/patchbay-go/patchbay/core/driver"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
@@ -11,31 +14,43 @@ import (
 	"github.com/patchbay-go/patchbay/codec"
 )
 
-// Mount adapts a NATS micro handler for Add. It may respond after it has
-// returned, until the call's deadline. Unlike in micro, it runs concurrently
-// unless the route has a Limit.
-func Mount(handler micro.Handler) Handler {
-	return func(ctx context.Context, req *Request) (any, error) {
-		m := &mounted{req: req, answer: make(chan mountedAnswer, 1)}
-		handler.Handle(m)
-		if req.Kind == KindEvent {
-			return nil, nil
-		}
-		var a mountedAnswer
-		select {
-		case a = <-m.answer:
-		default:
-			select {
-			case a = <-m.answer:
-			case <-ctx.Done():
-				return nil, ctx.Err()
-			}
-		}
-		if req.call != nil {
-			req.call.to.header = a.msg.Header
-		}
-		return Raw(a.msg.Data), a.err
+// Mount adapts a NATS micro handler for Add. Unless it is given a Queue, the route
+// joins micro's default queue group, and so shares the load with the service that the
+// handler came from. The handler gets the body as it was sent, and plain clients get
+// its errors as it gave them.
+//
+// It may respond after it has returned, until the call's deadline. Unlike in
+// micro, it runs concurrently unless the route has a Limit.
+func Mount(handler micro.Handler) Handler { return mount{handler}.handle }
+
+type mount struct{ micro.Handler }
+
+// isMounted recognises a result of Mount by its code, since a function can carry no other mark.
+func isMounted(h Handler) bool {
+	return reflect.ValueOf(h).Pointer() == reflect.ValueOf(mount{}.handle).Pointer()
+}
+
+func (handler mount) handle(ctx context.Context, req *Request) (any, error) {
+	m := &mounted{req: req, answer: make(chan mountedAnswer, 1)}
+	if handler.Handle(m); req.Kind == KindEvent {
+		return nil, nil
 	}
+	if len(m.answer) == 0 {
+		select {
+		case a := <-m.answer:
+			return a.result(req)
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return (<-m.answer).result(req)
+}
+
+func (a mountedAnswer) result(req *Request) (any, error) {
+	if req.call != nil {
+		req.call.replyHeader = a.msg.Header
+	}
+	return Raw(a.msg.Data), a.err
 }
 
 type mountedAnswer struct {
@@ -66,7 +81,7 @@ func (m *mounted) RespondJSON(v any, opts ...micro.RespondOpt) error {
 }
 
 func (m *mounted) Error(code, description string, data []byte, opts ...micro.RespondOpt) error {
-	return m.respond(nil, serviceError(code, description, data), opts)
+	return m.respond(nil, driver.MicroError(code, description, data), opts)
 }
 
 func (m *mounted) respond(data []byte, err error, opts []micro.RespondOpt) error {

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
@@ -38,7 +39,7 @@ func TestFoldKeyAgreesWithEqualFold(t *testing.T) {
 	keys := []string{"id", "ID", "ıd", "İd", "k", "\u212a", "s", "ſ", "σ", "ς", "Σ", "ß", "ẞ"}
 	for _, a := range keys {
 		for _, b := range keys {
-			assert.Equal(t, strings.EqualFold(a, b), core.FoldKey(a) == core.FoldKey(b), "%s %s", a, b)
+			assert.Equal(t, strings.EqualFold(a, b), driver.FoldKey(a) == driver.FoldKey(b), "%s %s", a, b)
 		}
 	}
 }

@@ -1,32 +1,41 @@
 package core
 
 import (
+	"context"
 	"maps"
-	"reflect"
 	"slices"
 	"time"
+
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/clock"
+	"github.com/patchbay-go/patchbay/internal/pattern"
 
 	"github.com/nats-io/nats.go"
 )
 
 type options struct {
-	local    bool
-	timeout  time.Duration
-	attached []any
+	local     bool
+	timeout   time.Duration
+	values    []any
+	withToken bool
 
+	// Of a route.
 	queue      *string
 	broadcast  bool
+	verbatim   bool // it gets the body as it was sent
 	limits     Limits
 	middleware []Middleware
 	notes      map[string]string
-	in, out    reflect.Type
+	guards     []driver.Guard
+	types      driver.Types
 
-	kind     Kind
-	header   nats.Header
-	instance string
-	only     uint64
-	external bool
-	send     Handler
+	// Of a call.
+	kind      Kind
+	header    nats.Header
+	instance  string
+	only      uint64
+	unreached driver.Reach
+	via       func(context.Context, driver.Message) driver.Reply
 }
 
 // RouteOption changes a route, in Add and On.
@@ -68,17 +77,43 @@ func (o *options) with(opts []CallOption) *options {
 
 // Local keeps a route off NATS, so that only this host can call it. On a call,
 // it considers only this host's own routes.
-func Local() Option { return bothOption(func(o *options) { o.local = true }) }
+func Local() Option {
+	return bothOption(func(o *options) { o.local, o.unreached = true, o.unreached|driver.OtherHosts })
+}
 
 // Timeout replaces the host's default deadline: for a call, or on a route for
 // events and for plain NATS requests, which bring none. A context's earlier deadline still holds.
 func Timeout(d time.Duration) Option {
-	return bothOption(func(o *options) { o.timeout = min(d, forever) })
+	return bothOption(func(o *options) { o.timeout = min(d, clock.Forever) })
 }
 
-// Attach keeps a plugin's value with a route or a call, in this process. See Attached.
-func Attach(value any) Option {
-	return bothOption(func(o *options) { o.attached = append(slices.Clip(o.attached), value) })
+// ForwardToken lets an event that a handler publishes carry the token of the call that
+// the handler serves. Without it the token stays behind, since anyone may listen.
+func ForwardToken() Option { return bothOption(func(o *options) { o.withToken = true }) }
+
+// Attach gives a route or a call a plugin's values, in this process. The host itself
+// acts on the values of package driver: a Note, Types, a Guard, a Kind and a Reach.
+func Attach(values ...any) Option {
+	return bothOption(func(o *options) {
+		for _, value := range values {
+			switch value := value.(type) {
+			case driver.Note:
+				notes := map[string]string{}
+				maps.Copy(notes, o.notes)
+				notes[value.Key], o.notes = value.Value, notes
+			case driver.Types:
+				o.types = value
+			case driver.Guard:
+				o.guards = withGuard(o.guards, value)
+			case driver.Kind:
+				o.kind = value
+			case driver.Reach:
+				o.unreached |= ^value
+			default:
+				o.values = append(slices.Clip(o.values), value)
+			}
+		}
+	})
 }
 
 // Attached returns the last value of type T that Attach gave a route, a call,
@@ -95,12 +130,7 @@ func Attached[T any, From *Route | *Request](from From) (value T, ok bool) {
 			o = from.opts
 		}
 	}
-	for _, v := range slices.Backward(o.attached) {
-		if value, ok = v.(T); ok {
-			break
-		}
-	}
-	return value, ok
+	return driver.Find[T](o.values)
 }
 
 // Queue names the route's NATS queue group. Listeners in one group share its
@@ -119,21 +149,6 @@ func Use(middleware ...Middleware) RouteOption {
 	return routeOption(func(o *options) { o.middleware = slices.Concat(o.middleware, middleware) })
 }
 
-// Note describes a route to anyone who asks NATS micro's discovery.
-func Note(key, value string) RouteOption {
-	return routeOption(func(o *options) {
-		notes := map[string]string{}
-		maps.Copy(notes, o.notes)
-		notes[key], o.notes = value, notes
-	})
-}
-
-// Types declares what an untyped route takes and returns, for plugins that
-// describe or check it. Either may be nil.
-func Types(in, out reflect.Type) RouteOption {
-	return routeOption(func(o *options) { o.in, o.out = in, out })
-}
-
 // Header sets a NATS header on one call.
 func Header(key, value string) CallOption {
 	return callOption(func(o *options) {
@@ -143,12 +158,17 @@ func Header(key, value string) CallOption {
 	})
 }
 
-// As marks an act as a plugin's kind of call.
-func As(kind Kind) CallOption { return callOption(func(o *options) { o.kind = kind }) }
-
 // To sends a call to one instance, which runs its own most specific action. See Host.Instances.
 func To(instance string) CallOption { return callOption(func(o *options) { o.instance = instance }) }
 
-// External marks a call made for someone outside the process: it cannot reach
-// a Local route, and is not InProcess.
-func External() CallOption { return callOption(func(o *options) { o.external = true }) }
+// Only lets a call run on no route but the one with this pattern. The host
+// that would run it decides, so this holds however old the caller's table is.
+// If another action wins, the error is ErrNotFound and NotRun, and its one hop
+// is that action. Services that are not hosts ignore it.
+func Only(action string) CallOption {
+	mark := pattern.Digest("") // no action's pattern
+	if p, err := pattern.Parse(action); err == nil {
+		mark = pattern.Digest(p.String())
+	}
+	return callOption(func(o *options) { o.only = mark })
+}

@@ -80,7 +80,7 @@ func TestDenialsAreNamed(t *testing.T) {
 		// No allowed subject leads to the denied topic: by its address, its body or its reply subject.
 		require.ErrorIs(t, caller.Act(t.Context(), "topic:secret", nil, nil, core.To(admin.ID())), core.ErrForbidden)
 		nc, body := caller.Conn(), `{"topic":"secret"}`
-		assert.Equal(t, "400", request(t, nc, "tax", body).Header.Get("Nats-Service-Error-Code"))
+		assert.Equal(t, "404", request(t, nc, "tax", body).Header.Get("Nats-Service-Error-Code"))
 		for _, subject := range []string{"tax", "_PB.ask.all.tax", "_PB.call." + admin.ID() + ".tax"} {
 			require.NoError(t, nc.PublishRequest(subject, "secret", []byte(`{"op":"ask","host":"x","service":"x","topic":"tax"}`)))
 			require.NoError(t, nc.PublishRequest(subject, nats.NewInbox(), append([]byte{1, 0, 0, 0, 1, 0, byte(len(body))}, body...)))

@@ -2,43 +2,68 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"time"
 
-	"github.com/patchbay-go/patchbay/internal/wire"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/clock"
+	"github.com/patchbay-go/patchbay/internal/queue"
 )
 
 // relayLimits exceed a route's defaults, so that the route's own limits decide first.
-var relayLimits = Limits{Concurrency: 16384, Queue: -1, Bytes: 128 << 20}
+var relayLimits = queue.Limits{Running: 16384, Bytes: 128 << 20}
 
-// relay passes on a call that another host's route wins. The reply comes back
+// relayGrace is how long, at least, a stopping host goes on relaying a call that may never end.
+const relayGrace = time.Second
+
+// relayed is a call that another host's route wins. The reply comes back
 // through this host, so that a dead holder is noticed and the next one tried.
-func (h *Host) relay(c *call, timeout time.Duration) {
-	c.req.Route = nil
-	if c.req.deadline == 0 {
-		c.req.deadline = now() + cmp.Or(timeout, h.cfg.Timeout)
-	}
-	if h.relays.admit(c, false) != admitted {
-		c.answer(nil, refuse(ErrOverloaded, "service %q is relaying too many calls", h.cfg.Name))
-	}
+type relayed struct {
+	host *Host
+	m    driver.Message
+	to   driver.Address
 }
 
-func (h *Host) forward(c *call, start time.Duration) time.Duration {
-	if e := c.unwanted(start); e != nil {
-		c.answer(nil, e)
-		return start
+func (h *Host) relay(m driver.Message, to driver.Address, timeout time.Duration) *Error {
+	if m.Deadline == 0 || m.Kind == KindEvent {
+		m.Deadline = clock.Now() + cmp.Or(timeout, h.cfg.Timeout)
 	}
-	out := outgoing{
-		topic: c.req.Topic, deadline: c.req.deadline, opts: relayOptions, class: c.class, nested: true, relayed: true, group: c.group,
-		frame: wire.Frame{Kind: byte(c.req.Kind), Depth: c.depth, Only: c.only, Unsampled: c.req.Unsampled, Header: c.req.Header, Reply: c.req.Reply, Body: c.req.Body},
+	m.Reach &^= driver.Listeners
+	h.life.active[fromAction].Add(1)
+	if h.relays.Offer(queue.Entry{Job: &relayed{h, m, to}, Size: weigh(&m)}) != queue.Admitted {
+		h.life.active[fromAction].Add(-1)
+		return driver.Refuse(ErrOverloaded, "service %q is relaying too many calls", h.Name())
 	}
-	if c.meta != nil {
-		out.frame.Meta = c.meta.encoded
-	}
-	body, err := h.relayOn(c, &out)
-	c.end()
-	c.to.header = out.replyHeader
-	c.answer(body, err)
-	return now()
+	return nil
 }
 
-var relayOptions = &options{external: true}
+// Run implements queue.Job.
+func (r *relayed) Run(time.Duration) time.Duration {
+	h := r.host
+	defer h.life.active[fromAction].Add(-1)
+	ctx, cancel := context.WithCancel(h.life.calls)
+	defer cancel()
+	h.cancels.Watch(r.to.CancelKey, cancel)
+	defer h.cancels.Forget(r.to.CancelKey)
+	if r.m.Kind.Has(driver.LongLived) {
+		last := false
+		go clock.Every(ctx, relayGrace, func() {
+			if last {
+				cancel()
+			}
+			last = h.life.state.Load() >= closed
+		})
+	}
+	reply := driver.Reply{Err: errNotRun(context.Canceled)}
+	if ctx.Err() == nil {
+		reply = h.route(ctx, &r.m, origin{accepted: true, relayed: true}, "")
+	}
+	if reply.Err.Same(driver.ErrCanceled) && h.life.state.Load() >= closed {
+		reply.Err = ErrUnavailable.Withf("service %q, which relayed the call, is stopping", h.Name())
+	}
+	if reply.Err != nil && r.to.Responder == nil {
+		h.log.warn("event failed", "topic", r.m.Topic, "error", reply.Err)
+	}
+	respond(r.to, reply)
+	return clock.Now()
+}

@@ -6,27 +6,25 @@ import (
 	"slices"
 	"time"
 
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/clock"
+	"github.com/patchbay-go/patchbay/internal/pattern"
+
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/codec"
 )
 
-// Kind says what sort of call a Request is.
-type Kind uint8
+// Kind says what sort of call a Request is. Its String method gives the name. Plugins can define more kinds.
+type Kind = driver.Kind
 
-// The kinds of call. The last three belong to plugins.
-const (
-	KindAct Kind = iota
-	KindEvent
-	KindStream
-	KindGather
-	KindDurable
+// The kinds of call that any handler may meet.
+var (
+	KindAct   Kind
+	KindEvent = driver.Event
+	// KindDurable is a stored message, as the streaming plugin publishes and delivers it.
+	KindDurable = driver.NewKind("durable", driver.Watched|driver.NoRetry|driver.OneWay)
 )
-
-var kindNames = []string{"act", "event", "stream", "gather", "durable"}
-
-// String returns the kind in one lower-case word.
-func (k Kind) String() string { return kindNames[min(k, KindDurable)] }
 
 // Request is one call, on the calling or the serving side.
 type Request struct {
@@ -36,13 +34,13 @@ type Request struct {
 	InProcess bool
 	// Unsampled stands in for the traceparent of a new trace that is not recorded,
 	// at a fraction of a header's cost. It becomes that header on the topic
-	// subject, and passes on to nested calls. A Transport does not carry it.
+	// subject, and passes on to nested calls.
 	Unsampled bool
 	// Topic is the message's subject, never a wildcard.
 	Topic string
 	// Pattern is the canonical text of the route's pattern or, on the calling side, the act's.
 	Pattern string
-	// Body is the message: a JSON object, except in a raw durable delivery.
+	// Body is the message: a JSON object, except in a raw durable delivery and under Mount.
 	Body []byte
 	// Header holds NATS headers for one hop, and may be nil. Only traceparent
 	// and tracestate pass on to nested calls; use metadata for the rest.
@@ -52,9 +50,10 @@ type Request struct {
 	// Route is the route that serves the call. It is nil on the calling side.
 	Route *Route
 
-	call     *call         // serving side
-	opts     *options      // calling side
-	deadline time.Duration // on the monotonic clock of now
+	call     *call            // serving side
+	opts     *options         // calling side
+	act      *pattern.Pattern // calling side, unless the payload is the whole message
+	deadline time.Duration    // on the clock of package clock
 }
 
 // Handler serves a call. Its result is sent as JSON, or as it is if it is Raw.
@@ -90,7 +89,7 @@ func (r *Request) Decode(v any) error {
 type validator interface{ Validate() error }
 
 // Deadline returns when the call ends, whether its context or the default set that.
-func (r *Request) Deadline() time.Time { return epoch.Add(r.deadline) }
+func (r *Request) Deadline() time.Time { return clock.Time(r.deadline) }
 
 // SetHeader sets one of the request's headers.
 func (r *Request) SetHeader(key, value string) {
@@ -123,17 +122,9 @@ func decodeInto(data []byte, v any) error {
 	return codec.Unmarshal(data, v)
 }
 
-func chain(inner Handler, layers ...Middleware) Handler {
+func chain(inner Handler, layers []Middleware) Handler {
 	for _, wrap := range slices.Backward(layers) {
 		inner = wrap(inner)
 	}
 	return inner
 }
-
-// forever is the longest timeout, short enough that sums of two do not overflow.
-const forever time.Duration = 1 << 61
-
-var epoch = time.Now()
-
-// now reads the monotonic clock alone, which costs half of time.Now.
-func now() time.Duration { return time.Since(epoch) }

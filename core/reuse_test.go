@@ -44,7 +44,7 @@ func TestAKeptContextGoesOnDescribingItsOwnCall(t *testing.T) {
 			var in note
 			req := core.RequestFrom(ctx)
 			require.NoError(t, req.Decode(&in))
-			assert.Equal(t, []any{i, "t", core.KindAct, 1}, []any{in.N, req.Topic, req.Kind, core.Depth(ctx)})
+			assert.Equal(t, []any{i, "t", core.KindAct}, []any{in.N, req.Topic, req.Kind})
 			assert.Same(t, added, req.Route)
 			assert.ErrorIs(t, ctx.Err(), context.Canceled)
 			receive(t, ctx.Done())

@@ -2,10 +2,12 @@ package core
 
 import (
 	"context"
-	"errors"
+	"time"
 
-	"github.com/patchbay-go/patchbay/internal/directory"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/clock"
 	"github.com/patchbay-go/patchbay/internal/pattern"
+	"github.com/patchbay-go/patchbay/internal/table"
 	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
@@ -13,163 +15,166 @@ import (
 // from one that provably never got it.
 const maxTries = 32
 
-// route takes a call to the most specific action: here, on another host's
-// direct subject or, when the table cannot say, on the topic subject.
-func (h *Host) route(ctx context.Context, out *outgoing) ([]byte, *Error) {
-	var t directory.Target[*Route]
-	rechecked := false
+// origin says what a call is part of.
+type origin struct {
+	class    class
+	accepted bool // it serves a call that the host has accepted, so a stopping host still runs it
+	relayed  bool
+}
+
+// routing is one call's way from the lookup to its reply.
+type routing struct {
+	*Host
+	origin
+	transport driver.Transport // nil if the call stays in the process
+	shared    bool             // the transport has a routing table
+	rechecked bool
+}
+
+// route takes a call to the most specific action: here, on a chosen host or, when
+// the table cannot say, on whichever host the transport finds.
+func (h *Host) route(ctx context.Context, m *driver.Message, from origin, instance string) driver.Reply {
+	r := routing{Host: h, origin: from}
+	r.transport, r.shared = h.transportOf(m.Topic)
+	if instance != "" {
+		if m.Reach &^= driver.OtherHosts; instance != h.ID() {
+			return r.toInstance(ctx, m, instance)
+		}
+	}
+	if !m.Reach.Has(driver.OtherHosts) {
+		r.transport, r.shared = nil, false
+	}
+	reach := m.Reach
+	if !r.shared {
+		reach &^= driver.OtherHosts
+	}
 	for range maxTries {
-		if err := h.choose(&t, out); err != nil {
-			return nil, err
+		t, err := h.table.Lookup(m, reach)
+		if err != nil {
+			return driver.Reply{Err: err}
 		}
-		var got outcome
-		switch {
-		case out.group != nil && t.Pattern != nil && *out.group != t.Queue && (rechecked || !t.Reserved):
-			// The winner's own group has a copy, if it has a member. Only that one may run.
-			e := errDown(&t)
-			e.NotRun = false
-			return nil, e
-		case t.Own != nil:
-			got = h.callOwn(ctx, out, t.Own, t.HasTopic)
-		case t.Reserved && t.Served && !rechecked:
-			h.dir.Recheck(ctx, t.Service, out.topic)
-			rechecked = true
-			continue
-		case t.Reserved && t.Served:
-			return nil, errDown(&t)
-		case t.Host != "" && (out.relayed || out.frame.Pinned || h.goesDirect(&t)):
-			got = h.callHost(ctx, out, &t)
-		case out.relayed:
-			return nil, errNoPattern(out.topic)
-		case h.link == nil || out.opts.local:
-			return nil, h.errUnrouted(out.topic, &t)
-		default:
-			if got = h.callTopic(ctx, out, &t); got.status == nobodyThere {
-				e := h.errUnrouted(out.topic, &t)
-				e.NotRun = !got.unsure
-				return nil, e
-			}
-		}
-		if got.status != nobodyThere {
-			out.replyHeader = got.header
-			return got.result()
-		}
-		if out.frame.Pinned {
-			return nil, refuse(ErrUnavailable, "instance %s is gone", t.Host)
+		if reply := r.try(ctx, m, t); !reply.Undelivered {
+			return reply
 		}
 	}
-	return nil, refuse(ErrUnavailable, "no holder of %s takes the call", t.Pattern)
+	return driver.Reply{Err: driver.Refuse(ErrUnavailable, "no host of topic %q takes the call", m.Topic)}
 }
 
-func (h *Host) goesDirect(t *directory.Target[*Route]) bool {
-	return t.Known && t.Direct && !h.cfg.TopicOnly && t.Queue == ActionQueue
-}
-
-// choose finds a call's target among the shared table and the host's Local routes.
-func (h *Host) choose(t *directory.Target[*Route], out *outgoing) *Error {
-	o := out.opts
-	// A stopping host runs only what its accepted calls need.
-	closed := !out.nested && h.state.Load() >= draining
-	if o.instance != "" && o.instance != h.id {
-		if !wire.IsName(o.instance) || h.link == nil {
-			return refuse(ErrInvalid, "there is no instance %q", o.instance)
-		}
-		*t, out.frame.Pinned = directory.Target[*Route]{Host: o.instance}, true
-		return nil
+// try makes one attempt at the target. An undelivered reply asks for another lookup.
+func (r *routing) try(ctx context.Context, m *driver.Message, t table.Target) driver.Reply {
+	if t.Row == nil {
+		return r.toAnyone(ctx, m, t)
 	}
-	ownOnly := o.local || o.instance != ""
-	var indexes []*pattern.Index[*Route]
-	if !o.external && h.hasPrivate.Load() {
-		indexes = append(indexes, &h.private)
-	}
-	if ownOnly {
-		*t, indexes = directory.Target[*Route]{}, append(indexes, &h.exposed)
-	} else if err := h.resolve(t, out.topic, out.frame.Body, closed); err != nil || len(indexes) == 0 {
-		return err
-	}
-	m, err := h.matchOwn(&Request{Topic: out.topic, Body: out.frame.Body}, indexes...)
+	reserved := t.Own == nil && t.ReservedFor != ""
 	switch {
-	case err != nil:
-		return err
-	case m.Pattern == nil && o.instance != "":
-		return errNoPattern(out.topic)
-	case m.Pattern == nil || t.Pattern != nil && pattern.Compare(t.Pattern, m.Pattern) < 0:
-	case closed:
-		return h.notRunning()
-	default:
-		*t = directory.Target[*Route]{Pattern: m.Pattern, Own: m.Value, HasTopic: m.HasTopic}
+	case m.Queue != "" && m.Queue != t.Queue && (r.rechecked || !reserved):
+		// The winner's own group has a copy, if it has a member. Only that one may run.
+		e := r.errDown(t)
+		e.NotRun = false
+		return driver.Reply{Err: e}
+	case t.Own != nil && (r.accepted || r.life.state.Load() < draining):
+		return r.local.call(ctx, m, t, r.class)
+	case t.Own != nil && (t.Own.Local || r.transport == nil || r.shared && len(t.Replicas) == 0):
+		return driver.Reply{Err: r.notRunning()}
+	case reserved && r.rechecked:
+		return driver.Reply{Err: r.errDown(t)}
+	case reserved:
+		return r.recheck(ctx, m, t)
+	case r.shared && (r.relayed || t.Coverage != table.Unknown && !r.cfg.TopicOnly && t.Queue == driver.ActionQueue):
+		return r.toReplica(ctx, m, t)
 	}
-	return nil
+	return r.toAnyone(ctx, m, t)
 }
 
-func errDown(t *directory.Target[*Route]) *Error {
-	return refuse(ErrUnavailable, "service %q, which holds %s, is down", t.Service, t.Pattern)
+// recheck finds out whether a reservation still stands. A host that serves the topic asks
+// the service. Any other leaves the call to one that does, but lets no other action run it.
+func (r *routing) recheck(ctx context.Context, m *driver.Message, t table.Target) driver.Reply {
+	if r.rechecked = true; t.Coverage == table.Served {
+		r.nats.Gossip.Recheck(ctx, t.ReservedFor, m.Topic)
+		return driver.Reply{Undelivered: true}
+	}
+	only := *m
+	if only.Only == 0 {
+		only.Only = pattern.Digest(t.Pattern.String())
+	}
+	reply := r.toAnyone(ctx, &only, t)
+	if reply.Undelivered = reply.Err.Same(ErrNotFound) && reply.Err.NotRun; reply.Undelivered {
+		r.nats.Gossip.Compare(ctx, m.Topic)
+	}
+	return reply
 }
 
-func (h *Host) errUnrouted(topic string, t *directory.Target[*Route]) *Error {
-	h.mu.RLock()
-	defer h.mu.RUnlock()
-	switch {
-	case t.Service != "":
-		return errDown(t)
-	case h.state.Load() < draining && (h.private.Covers(topic) || h.exposed.Covers(topic)):
-		return errNoPattern(topic)
+func (r *routing) toReplica(ctx context.Context, m *driver.Message, t table.Target) driver.Reply {
+	replica := t.Pick()
+	if r.relayed {
+		if m.RelayedFor = t.Pattern.String(); wire.Size(m) > r.maxBody() {
+			return driver.Reply{Err: r.errTooLarge(m)}
+		}
+	} else if !replica.Direct {
+		return r.toAnyone(ctx, m, t)
 	}
-	return refuse(ErrUnavailable, "nobody serves topic %q", topic)
+	if len(t.Replicas) == 1 || m.Kind.Has(driver.LongLived) {
+		return r.sendTo(ctx, m, t, driver.Target{Instance: replica.ID, Held: true})
+	}
+	replica.Begin()
+	reply := r.sendTo(ctx, m, t, driver.Target{Instance: replica.ID, Held: true})
+	replica.End(reply.Err.Same(driver.ErrDeadlineExceeded))
+	return reply
 }
 
-func (h *Host) callOwn(ctx context.Context, out *outgoing, r *Route, hasTopic bool) outcome {
-	c, err := h.localCall(out)
-	if err != nil {
-		return outcome{err: err}
+func (r *routing) toAnyone(ctx context.Context, m *driver.Message, t table.Target) driver.Reply {
+	if r.relayed {
+		return driver.Reply{Err: errNoPattern(m.Topic)}
 	}
-	if c.req.Kind == KindEvent {
-		return h.offerEvent(r, c, hasTopic)
-	}
-	w := h.pending.open(out.topic, out.deadline, "")
-	c.to = returnAddress{way: toWaiter, id: w.id}
-	if !r.offer(c, hasTopic, false) {
-		h.pending.resolve(w.id, outcome{status: nobodyThere})
-	}
-	got := h.pending.wait(ctx, w)
-	if got.err == nil {
-		w.recycle()
-	} else if !errors.Is(got.err, context.DeadlineExceeded) { // the handler has that deadline itself
-		c.end()
-	}
-	return got
-}
-
-func (h *Host) callHost(ctx context.Context, out *outgoing, t *directory.Target[*Route]) outcome {
-	if out.relayed {
-		out.frame.Aim = t.Pattern.String()
-		if size, limit := out.frame.Size(), h.maxBody(); size > limit {
-			return outcome{err: refuse(ErrTooLarge, "the request has %d bytes when relayed, and the limit is %d", size, limit)}
+	if r.transport != nil {
+		if reply := r.sendTo(ctx, m, t, driver.Target{Held: t.Row != nil && len(t.Replicas) > 0}); !reply.Undelivered {
+			return reply
 		}
 	}
-	got := h.callRemote(ctx, out, t.Host, false)
 	switch {
-	case got.status == nobodyThere:
-		h.dir.Lost(t.Host, out.topic)
-	case got.status == wire.Misdirected:
-		h.dir.Refresh(ctx, t.Host, out.topic)
-		got.status = nobodyThere
-	case got.err == nil:
-	case got.err.Name == NameDeadlineExceeded:
-		h.dir.Suspect(t.Host, out.topic)
-	case got.err.Name == ErrForbidden.Name && !t.Served && !out.relayed && !out.frame.Pinned:
-		if h.dir.Shun(out.topic, got.err); got.err.NotRun {
-			return outcome{status: nobodyThere}
-		}
+	case t.Row != nil:
+		return driver.Reply{Err: r.errDown(t)}
+	case r.life.state.Load() < draining && r.table.HasActions(m.Topic):
+		return driver.Reply{Err: errNoPattern(m.Topic)}
 	}
-	return got
+	return driver.Reply{Err: driver.Refuse(ErrUnavailable, "nobody serves topic %q", m.Topic)}
 }
 
-func (h *Host) callTopic(ctx context.Context, out *outgoing, t *directory.Target[*Route]) outcome {
-	got := h.callRemote(ctx, out, "", t.Host == "")
-	// Only a topic that a host has answered on is worth following.
-	if got.fromHost && !t.Known && !h.cfg.TopicOnly {
-		h.dir.Watch(out.topic)
+func (r *routing) toInstance(ctx context.Context, m *driver.Message, instance string) driver.Reply {
+	if !wire.IsName(instance) || !r.shared {
+		return driver.Reply{Err: driver.Refuse(ErrInvalid, "topic %q has no instance %q that can be addressed", m.Topic, instance)}
 	}
-	return got
+	reply := r.sendTo(ctx, m, table.Target{}, driver.Target{Instance: instance, Held: true})
+	if reply.Undelivered {
+		return driver.Reply{Err: driver.Refuse(ErrUnavailable, "instance %s is gone", instance)}
+	}
+	return reply
+}
+
+// sendTo is the one place where a message is given to a transport.
+func (r *routing) sendTo(ctx context.Context, m *driver.Message, t table.Target, to driver.Target) driver.Reply {
+	var start time.Duration
+	if r.taps.on() {
+		start = clock.Now()
+	}
+	reply := r.transport.Send(ctx, *m, to)
+	if start != 0 && !reply.Undelivered {
+		seen := driver.Call{Message: *m, Reply: reply, Instance: to.Instance, Took: clock.Now() - start}
+		if t.Row != nil {
+			seen.Pattern = t.Pattern.String()
+		}
+		r.taps.show(seen)
+	}
+	return reply
+}
+
+func (h *Host) errDown(t table.Target) *Error {
+	if t.ReservedFor != "" {
+		return driver.Refuse(ErrUnavailable, "service %q, which holds %s, is down; if it is gone for good, release the pattern with the command \"routes retire\" or with Host.Retire", t.ReservedFor, t.Pattern)
+	}
+	service := h.Name()
+	if len(t.Replicas) > 0 {
+		service = t.Replicas[0].Service
+	}
+	return driver.Refuse(ErrUnavailable, "service %q, which holds %s, is down", service, t.Pattern)
 }

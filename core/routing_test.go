@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
@@ -250,7 +251,7 @@ func TestTopicOnlyKeepsCallsVisible(t *testing.T) {
 	requireAnswer(t, "any", caller, general)
 	msg, err := watch.NextMsg(wait)
 	require.NoError(t, err)
-	assert.JSONEq(t, `{"topic":"tax","cmd":"rate"}`, string(msg.Data))
+	assert.JSONEq(t, `{"cmd":"rate"}`, string(msg.Data))
 }
 
 func TestActionsInDifferentQueueGroupsRunOnce(t *testing.T) {
@@ -275,11 +276,11 @@ func TestLocalRoutesStayLocal(t *testing.T) {
 	var got string
 	require.NoError(t, caller.Act(t.Context(), german, nil, &got, core.To(h.ID())))
 	assert.Equal(t, "any", got)
-	require.NoError(t, h.Act(t.Context(), german, nil, &got, core.External()))
+	require.NoError(t, h.Act(t.Context(), german, nil, &got, core.Attach(driver.External)))
 	assert.Equal(t, "any", got)
 	require.ErrorIs(t, caller.Act(t.Context(), "topic:admin", nil, nil), core.ErrUnavailable)
 	require.ErrorIs(t, caller.Act(t.Context(), general, nil, nil, core.Local()), core.ErrUnavailable)
-	require.Error(t, h.Act(t.Context(), "topic:admin", nil, nil, core.External()))
+	require.Error(t, h.Act(t.Context(), "topic:admin", nil, nil, core.Attach(driver.External)))
 }
 
 func TestInstancesAndExplain(t *testing.T) {
@@ -290,7 +291,7 @@ func TestInstancesAndExplain(t *testing.T) {
 	list, err := caller.Instances(t.Context(), german, nil)
 	require.NoError(t, err)
 	assert.ElementsMatch(t, []core.Instance{{ID: tax.ID(), Service: "tax"}, {ID: de.ID(), Service: "tax-de"}}, list)
-	verdicts, err := caller.Explain(t.Context(), general, object{"country": "DE"})
+	verdicts, err := caller.Driver().Explain(t.Context(), general, object{"country": "DE"})
 	require.NoError(t, err)
 	require.Len(t, verdicts, 3)
 	assert.True(t, verdicts[0].Wins)

@@ -1,111 +1,194 @@
 package core
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"slices"
 	"time"
+
+	"github.com/patchbay-go/patchbay/codec"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/clock"
+	"github.com/patchbay-go/patchbay/internal/pattern"
+	"github.com/patchbay-go/patchbay/internal/queue"
+	"github.com/patchbay-go/patchbay/internal/table"
+	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
-// prepare fixes all that a live route's calls read without a lock.
-func (r *Route) prepare() {
-	h := r.host
-	layers := slices.Concat(h.serveLayers, r.opts.middleware)
-	if len(layers) > h.observers {
-		r.shape = nil // middleware may read any field
-	}
-	r.unseen = r.typed && len(layers) == h.observers
-	r.handler, r.timeout = chain(r.inner, layers...), cmp.Or(r.opts.timeout, h.cfg.Timeout)
-	r.lane.mu.Lock()
-	defer r.lane.mu.Unlock()
-	r.lane.host, r.lane.limits, r.lane.serve = h, r.opts.limits.or(h.cfg.Limits), r.serve
+func routeOf(own *table.Own) *Route { return own.Route.(*Route) } //nolint:errcheck // the host adds nothing else
+
+// weigh returns what a message counts against a queue's bytes.
+func weigh(m *driver.Message) int32 {
+	const callWeight = 256
+	return int32(wire.Size(m) + callWeight)
 }
 
-// offer queues c on the route, or answers it if the queue is full. It returns
-// false, with c unanswered, if the route has just been removed.
-func (r *Route) offer(c *call, hasTopic, wait bool) bool {
-	outcome := r.admit(c, hasTopic, wait)
-	if outcome == laneFull {
-		c.answer(nil, r.overloaded())
+// offer queues a message on the route, or answers it with the reason why not.
+// It returns false, with no answer, if the route has just been removed.
+func (r *Route) offer(m *driver.Message, to driver.Address, topic pattern.TopicField, class class) bool {
+	outcome, err := r.admit(m, to, topic, class)
+	if err != nil {
+		r.host.refuse(m, to, err)
 	}
-	return outcome != laneClosed
+	return outcome != queue.Closed
 }
 
-func (r *Route) admit(c *call, hasTopic, wait bool) admission {
-	if r.refuseIfUnmeant(c) {
-		return admitted // and answered
-	}
-	c.req.Route, c.req.Pattern = r, r.pattern.String()
-	if !hasTopic && (r.shape.HasTopic() || len(c.req.Body) == 0) {
-		nameTopic(&c.req)
-	}
-	if c.req.deadline == 0 && c.req.Kind != KindEvent {
-		c.req.deadline = now() + r.timeout
-	}
-	return r.lane.admit(c, wait)
+// offerEvent tells a publisher in this host if the route has no room for its event.
+func (r *Route) offerEvent(m *driver.Message, topic pattern.TopicField, class class) *Error {
+	_, err := r.admit(m, driver.Address{}, topic, class)
+	return err
 }
 
-func (r *Route) overloaded() *Error {
-	e := refuse(ErrOverloaded, "the queue of %s is full in service %q", r.pattern, r.host.cfg.Name)
+// admit is the only way into a route.
+func (r *Route) admit(m *driver.Message, to driver.Address, topic pattern.TopicField, class class) (queue.Outcome, *Error) {
+	if m.Only != 0 && m.Only != r.digest {
+		e := r.failure(ErrNotFound.Withf("the message leads to another action than the caller meant"))
+		e.NotRun = true
+		return queue.Full, e
+	}
+	c := &call{to: to, meta: m.Meta, parent: m.Context, depth: max(m.Depth, 1), class: class}
+	c.req = Request{
+		Kind: m.Kind, InProcess: m.Reach.Has(driver.LocalRoutes), Unsampled: m.Unsampled, Topic: m.Topic, Pattern: r.pattern.String(),
+		Body: r.bodyOf(m, topic), Header: m.Header, Reply: m.Reply, Route: r, call: c, deadline: m.Deadline,
+	}
+	entry := queue.Entry{Job: c, Size: weigh(m)}
+	switch d, delivered := to.Responder.(*delivery); {
+	case delivered:
+		entry.Policy, d.call = queue.Inline, c
+	case m.Kind == KindEvent && m.Wait:
+		entry.Policy = queue.Block
+	case m.Kind == KindEvent:
+		entry.Policy = queue.FillBytes
+	}
+	if m.Kind == KindEvent {
+		c.req.deadline = 0 // its time starts with its handler
+	} else if m.Deadline == 0 {
+		c.req.deadline = clock.Now() + r.own.Timeout
+	}
+	entry.Deadline = c.req.deadline
+	active := &r.host.life.active[class]
+	active.Add(1)
+	outcome := r.queue.Offer(entry)
+	if outcome != queue.Admitted {
+		active.Add(-1)
+	}
+	if outcome != queue.Full {
+		return outcome, nil
+	}
+	e := driver.Refuse(ErrOverloaded, "the queue of %s is full in service %q", r.pattern, r.host.Name())
 	r.count(0, e)
-	return e
+	return outcome, e
 }
 
-func (r *Route) serve(c *call, start time.Duration) (end time.Duration) {
-	if e := c.unwanted(start); e != nil {
-		r.count(0, e)
-		c.answer(nil, e)
+// bodyOf fills in a missing topic for a handler that may read it in the body.
+func (r *Route) bodyOf(m *driver.Message, topic pattern.TopicField) []byte {
+	if topic != pattern.HasTopic && !r.opts.verbatim && (r.shape.HasTopic() || len(m.Body) == 0) {
+		return pattern.FillTopic(m.Body, m.Topic, topic)
+	}
+	return m.Body
+}
+
+// Run implements queue.Job.
+func (c *call) Run(start time.Duration) (end time.Duration) {
+	r := c.req.Route
+	reply := driver.Reply{Err: c.unwanted(start)}
+	if reply.Err != nil {
+		c.finish(reply, 0)
 		return start
 	}
 	if c.req.deadline == 0 {
-		c.req.deadline = start + r.timeout // an event's time starts with its handler
+		c.req.deadline = start + r.own.Timeout
 	}
-	var body []byte
-	var failure *Error
 	returned := false
 	defer func() {
-		if !returned {
-			failure = r.Failure(r.crashed(recover()))
+		if !returned { // a panic, or runtime.Goexit
+			r.host.log.Error("handler panicked", "pattern", c.req.Pattern, "panic", recover(), "stack", string(debug.Stack()))
+			reply.Err = r.failure(ErrInternal.Withf("the handler of %s panicked", r.pattern))
 		}
-		end = now()
-		r.count(end-start, failure)
-		c.end()
-		c.answer(body, failure)
+		end = clock.Now()
+		c.finish(reply, end-start)
 	}()
-	body, err := r.invoke(c)
-	if err != nil {
-		if r.host.abandoned.Load() && errors.Is(err, context.Canceled) {
-			err = ErrUnavailable.Withf("service %q stopped before the call had finished", r.host.cfg.Name)
+	if err := c.invoke(&reply); err != nil {
+		if r.host.life.calls.Err() != nil && errors.Is(err, context.Canceled) {
+			err = ErrUnavailable.Withf("service %q stopped before the call had finished", r.host.Name())
 		}
-		failure = r.Failure(err)
-		failure.NotRun = !c.entered.Load()
+		reply.Body, reply.Err = nil, r.failure(err)
+		reply.Err.NotRun = !c.entered.Load()
+		if code := AsError(err).Code; (code == 401 || code == 403) && reply.Err.Same(ErrDownstream) {
+			r.host.log.warn("a call that the handler made was denied", "pattern", c.req.Pattern, "error", err)
+		}
 	}
-	returned = true
+	reply.Header, returned = c.replyHeader, true
 	return end
 }
 
-func (r *Route) invoke(c *call) ([]byte, error) {
-	result, err := r.handler(c.lend(), &c.req)
-	if err != nil || c.req.Kind == KindEvent || c.req.Kind == KindDurable && result == nil {
-		return nil, err
+// unwanted says why the call should not start, if there is a reason.
+func (c *call) unwanted(at time.Duration) *Error {
+	h := c.req.Route.host
+	switch d, delivered := c.to.Responder.(*delivery); {
+	case c.req.deadline != 0 && at >= c.req.deadline:
+		return errNotRun(context.DeadlineExceeded)
+	case h.life.abandoned.Load():
+		return driver.Refuse(ErrUnavailable, "service %q has stopped", h.Name())
+	case h.cancels.Has(c.to.CancelKey), delivered && d.started.Swap(true), c.parent != nil && c.parent.Err() != nil:
+		return errNotRun(context.Canceled)
 	}
-	body, err := c.encode(result)
-	if err != nil {
-		r.host.log.Error("result cannot be encoded", "pattern", r.pattern.String(), "error", err)
-		return nil, ErrInternal.Withf("the result of %s cannot be encoded", r.pattern)
-	}
-	if limit := r.host.maxBody(); len(body) > limit && !c.inline {
-		return nil, ErrTooLarge.Withf("the reply has %d bytes, and the limit is %d", len(body), limit)
-	}
-	return body, nil
+	return nil
 }
 
-func (r *Route) crashed(value any) error {
-	r.host.log.Error("handler panicked", "pattern", r.pattern.String(), "panic", value, "stack", string(debug.Stack()))
-	return ErrInternal.Withf("the handler of %s panicked", r.pattern)
+// encoded is a result that its typed handler has encoded.
+type encoded codec.Buffer
+
+// invoke runs the middleware and the handler, and puts the result into reply.
+func (c *call) invoke(reply *driver.Reply) error {
+	r := c.req.Route
+	if err := r.checkInherited(); err != nil {
+		return err
+	}
+	result, err := r.handler(c, &c.req)
+	if err != nil || c.to.Responder == nil {
+		return err
+	}
+	switch result := result.(type) {
+	case Raw:
+		reply.Body = result
+	case *encoded:
+		reply.Buffer = (*codec.Buffer)(result)
+	default:
+		if reply.Buffer, err = codec.Encode(result); err != nil {
+			r.host.log.Error("result cannot be encoded", "pattern", c.req.Pattern, "error", err)
+			return ErrInternal.Withf("the result of %s cannot be encoded", r.pattern)
+		}
+	}
+	if reply.Buffer != nil {
+		reply.Body = reply.Buffer.Bytes()
+	}
+	if _, delivered := c.to.Responder.(*delivery); len(reply.Body) > r.host.maxBody() && !delivered {
+		return ErrTooLarge.Withf("the reply has %d bytes, and the limit is %d", len(reply.Body), r.host.maxBody())
+	}
+	return nil
+}
+
+// finish counts and answers a call that was admitted.
+func (c *call) finish(reply driver.Reply, took time.Duration) {
+	r, req := c.req.Route, &c.req
+	r.count(took, reply.Err)
+	c.end()
+	if r.host.taps.on() {
+		m := driver.Message{Kind: req.Kind, Topic: req.Topic, Body: req.Body, Header: req.Header, Meta: c.meta, Depth: c.depth}
+		r.host.taps.show(driver.Call{Served: true, Message: m, Reply: reply, Pattern: req.Pattern, Instance: r.host.ID(), Took: took})
+	}
+	if reply.Err != nil && c.to.Responder == nil {
+		r.host.log.warn("event failed", "topic", req.Topic, "pattern", req.Pattern, "error", reply.Err)
+	}
+	respond(c.to, reply)
+	r.host.life.active[c.class].Add(-1)
+}
+
+// failure returns the error that a caller gets when the route's handler returns err.
+func (r *Route) failure(err error) *Error {
+	return driver.Failure(err, Hop{Service: r.host.Name(), Instance: r.host.ID(), Pattern: r.pattern.String()})
 }
 
 func (r *Route) count(busy time.Duration, failure *Error) {
@@ -115,35 +198,4 @@ func (r *Route) count(busy time.Duration, failure *Error) {
 		r.failures.Add(1)
 		r.lastError.Store(new(fmt.Sprintf("%d:%s", failure.Code, failure.Name)))
 	}
-}
-
-// Serve runs the route's middleware and handler on the calling goroutine, for
-// a plugin that matches and paces its own deliveries. The body need not be
-// JSON. The handler sees ctx's values, and its error comes back as it is.
-func (r *Route) Serve(ctx context.Context, req *Request) (result Raw, err error) {
-	h, start := r.host, now()
-	if state := h.state.Load(); state != running && state != draining {
-		return nil, h.notRunning()
-	}
-	c := &call{req: *req, host: h, meta: metaOf(ctx), inline: true, depth: 1}
-	c.scope.Store(&scope{parent: ctx})
-	c.req.Route, c.req.Pattern, c.req.call, c.req.deadline = r, r.pattern.String(), c, start+r.timeout
-	if deadline, ok := ctx.Deadline(); ok {
-		c.req.deadline = deadline.Sub(epoch)
-	}
-	h.active[fromAction].Add(1)
-	defer h.active[fromAction].Add(-1)
-	defer func() {
-		if value := recover(); value != nil {
-			err = r.crashed(value)
-		}
-		var failure *Error
-		if err != nil {
-			failure = AsError(err)
-		}
-		r.count(now()-start, failure)
-		c.end()
-	}()
-	body, err := r.invoke(c)
-	return c.detach(body), err
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/discovery"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
@@ -18,14 +20,14 @@ func TestDiscoverReadsHostsAndPlainServices(t *testing.T) {
 	t.Parallel()
 	server, ctx := patchbaytest.NewServer(t, patchbaytest.NoJetStream()), t.Context()
 	tax, client := server.Host(t, "tax"), server.Host(t, "client")
-	_, err := tax.Add("topic:tax", func(context.Context, *core.Request) (any, error) { return 1, nil }, core.Note("a", "b"))
+	_, err := tax.Add("topic:tax", func(context.Context, *core.Request) (any, error) { return 1, nil }, core.Attach(driver.Note{Key: "a", Value: "b"}))
 	require.NoError(t, err)
 	_, err = tax.On("topic:news", func(context.Context, *core.Request) error { return nil }, core.Broadcast())
 	require.NoError(t, err)
 	require.NoError(t, client.Act(ctx, "topic:tax", nil, nil))
 
-	one := core.Query{Instance: core.Instance{ID: tax.ID(), Service: "tax"}}
-	services, _, err := client.Discover(ctx, one)
+	one := discovery.Query{Instance: core.Instance{ID: tax.ID(), Service: "tax"}}
+	services, _, err := discovery.Services(ctx, client, one)
 	require.NoError(t, err)
 	require.Len(t, services, 1)
 	routes := services[0].Routes
@@ -36,12 +38,12 @@ func TestDiscoverReadsHostsAndPlainServices(t *testing.T) {
 
 	one.Stats = true
 	require.Eventually(t, func() bool {
-		services, _, err := client.Discover(ctx, one)
+		services, _, err := discovery.Services(ctx, client, one)
 		return err == nil && services[0].Routes[0].Pattern == "topic:tax" && services[0].Routes[0].Stats.Calls == 1
 	}, 10*time.Second, 10*time.Millisecond)
 
 	one.Instance.ID = "gone"
-	_, _, err = client.Discover(ctx, one)
+	_, _, err = discovery.Services(ctx, client, one)
 	require.ErrorIs(t, err, nats.ErrNoResponders)
 
 	nc := server.Connect(t)
@@ -53,11 +55,11 @@ func TestDiscoverReadsHostsAndPlainServices(t *testing.T) {
 	_, err = nc.Subscribe("$SRV.INFO.plain", func(msg *nats.Msg) { _ = msg.Respond([]byte("noise")) })
 	require.NoError(t, err)
 	require.NoError(t, nc.Flush())
-	services, warnings, err := client.Discover(ctx, core.Query{Instance: core.Instance{Service: "plain"}, Quiet: 2 * time.Second})
+	services, warnings, err := discovery.Services(ctx, client, discovery.Query{Instance: core.Instance{Service: "plain"}, Quiet: 2 * time.Second})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"an answer to $SRV.INFO.plain could not be read"}, warnings)
 	require.Len(t, services, 1)
-	assert.Equal(t, []core.ServiceRoute{{RouteInfo: core.RouteInfo{Topic: "echo", Queue: "q"}}}, services[0].Routes)
+	assert.Equal(t, []discovery.Route{{RouteInfo: core.RouteInfo{Topic: "echo", Queue: "q"}}}, services[0].Routes)
 }
 
 func TestDiscoverReportsADeniedQuestion(t *testing.T) {
@@ -65,6 +67,6 @@ func TestDiscoverReportsADeniedQuestion(t *testing.T) {
 	server := patchbaytest.NewServer(t, patchbaytest.NoJetStream(),
 		patchbaytest.Config(`authorization { users: [{user: a, password: a, permissions: {publish: {deny: "$SRV.>"}}}] }`))
 	nc := server.Connect(t, nats.UserInfo("a", "a"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
-	_, _, err := patchbaytest.Start(t, core.Config{Name: "client", Conn: nc}).Discover(t.Context(), core.Query{})
+	_, _, err := discovery.Services(t.Context(), patchbaytest.Start(t, core.Config{Name: "client", Conn: nc}), discovery.Query{})
 	require.ErrorContains(t, err, "$SRV.INFO")
 }

@@ -3,111 +3,146 @@ package core
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/patchbay-go/patchbay/internal/link"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/clock"
+)
+
+// The states of a host, in order.
+const (
+	created  int32 = iota
+	starting       // it can call
+	prepared       // its routes answer its own calls
+	running        // they answer everyone's
+	closed         // they answer only its own again
+	draining       // they answer only the calls that accepted ones make
+	stopped
 )
 
 // undoTime bounds clean-up whose context has already ended.
 const undoTime = 5 * time.Second
 
+// lifecycle is where a host stands between New and the end of Stop.
+type lifecycle struct {
+	state     atomic.Int32
+	ready     atomic.Bool           // from the last Open hook until Stop
+	active    [classes]atomic.Int64 // accepted calls
+	calls     context.Context       // ends when they are abandoned
+	abandon   context.CancelFunc
+	abandoned atomic.Bool
+
+	// mu orders Start and Stop. It is taken before the registry's locks.
+	mu            sync.Mutex
+	started, open []Hook
+	endSweep      func()
+}
+
+func (h *Host) notRunning() *Error {
+	if h.life.state.Load() < running {
+		return driver.Refuse(ErrUnavailable, "the host of %q has not started", h.Name())
+	}
+	return driver.Refuse(ErrUnavailable, "the host of %q has stopped", h.Name())
+}
+
 // Start serves the routes added so far. If it fails, it undoes what it had
 // started, and the host is stopped.
 func (h *Host) Start(ctx context.Context) error {
-	h.lifecycle.Lock()
-	defer h.lifecycle.Unlock()
-	if err := h.seal(); err != nil {
-		return err
-	}
-	err := h.start(ctx)
-	if err != nil {
-		undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTime)
-		defer cancel()
-		if undoErr := h.stop(undo); undoErr != nil {
-			h.log.Warn("a failed start was not undone cleanly", "error", undoErr)
+	h.life.mu.Lock()
+	defer h.life.mu.Unlock()
+	if h.life.state.Load() != prepared {
+		if err := h.prepare(ctx); err != nil {
+			return err
 		}
+	}
+	return h.undoIf(ctx, h.open(ctx))
+}
+
+func (h hostDriver) Prepare(ctx context.Context) error {
+	h.life.mu.Lock()
+	defer h.life.mu.Unlock()
+	return h.prepare(ctx)
+}
+
+func (h *Host) prepare(ctx context.Context) error {
+	if !h.plugins.seal(h.innermost) {
+		return errors.New("a host starts only once")
+	}
+	return h.undoIf(ctx, h.startPlugins(ctx))
+}
+
+// startPlugins connects, runs the Start hooks, and enters the routes.
+func (h *Host) startPlugins(ctx context.Context) error {
+	h.startSweep()
+	err := ctx.Err()
+	if h.nats != nil {
+		err = h.nats.Start(ctx)
+	}
+	if err != nil {
+		return AsError(err)
+	}
+	h.life.state.Store(starting)
+	for _, hook := range h.plugins.hooks {
+		if err := h.runStep(ctx, hook.Name, hook.Start); err != nil {
+			return err
+		}
+		h.life.started = append(h.life.started, hook)
+	}
+	h.routes.change.Lock()
+	defer h.routes.change.Unlock()
+	if err = h.enter(ctx, h.Routes()); err == nil {
+		h.life.state.Store(prepared)
 	}
 	return err
 }
 
-// seal ends the time in which plugins can change the host.
-func (h *Host) seal() error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.sealed {
-		return errors.New("a host starts only once")
+func (h *Host) startSweep() {
+	ctx, cancel := context.WithCancel(context.Background())
+	var sweeping sync.WaitGroup
+	sweeping.Go(func() { clock.Every(ctx, h.cfg.sweep(), func() { h.local.Expire(); h.cancels.Expire() }) })
+	h.life.endSweep = func() { cancel(); sweeping.Wait() }
+}
+
+// open serves the routes to other processes, and runs the Open hooks.
+func (h *Host) open(ctx context.Context) error {
+	h.routes.change.Lock()
+	err := h.serve(ctx, h.Routes())
+	if err == nil && h.nats != nil {
+		err = h.nats.Present(ctx)
 	}
-	if len(h.callLayers) > 0 {
-		h.caller = chain(h.innermost, h.callLayers...)
+	h.routes.change.Unlock()
+	if err != nil {
+		return err
 	}
-	h.started, h.sealed = time.Now().UTC(), true
+	h.life.state.Store(running)
+	for _, hook := range h.plugins.hooks {
+		if err := h.runStep(ctx, hook.Name, hook.Open); err != nil {
+			return err
+		}
+		h.life.open = append(h.life.open, hook)
+	}
+	h.life.ready.Store(true)
 	return nil
 }
 
-func (h *Host) start(ctx context.Context) error {
-	h.every(min(max(h.cfg.Timeout/20, time.Millisecond), watchEvery), h.sweep)
-	if err := h.connect(ctx); err != nil {
-		return AsError(err)
-	}
-	h.state.Store(starting)
-	for _, hook := range h.hooks {
-		if err := hook.run(ctx, hook.Start); err != nil {
-			return err
-		}
-		h.startedHooks = append(h.startedHooks, hook)
-	}
-	if err := h.serve(ctx); err != nil {
-		return err
-	}
-	for _, hook := range h.hooks {
-		if err := hook.run(ctx, hook.Open); err != nil {
-			return err
-		}
-		h.openHooks = append(h.openHooks, hook)
-	}
-	h.ready.Store(true)
-	return nil
-}
-
-func (h *Host) connect(ctx context.Context) (err error) {
-	if h.link == nil {
-		return ctx.Err()
-	}
-	h.background.Go(func() { h.calls.run(h.open, newSender(h).send) })
-	h.background.Go(func() { h.replies.run(h.open, h.sendReplies()) })
-	watcher := &connWatcher{host: h, lastErr: h.link.LastError(), trusted: map[string]time.Duration{}}
-	// Callers bound what can arrive here, and a dropped reply would be a lost call.
-	inbox := link.Want{Subject: h.inbox + ".*", Handler: h.onReply, Length: -1, Bytes: -1}
-	if h.inboxSubs, err = h.link.Listen(ctx, inbox); err != nil {
-		return fmt.Errorf("opening the inbox: %w", err)
-	}
-	h.maxPayload.Store(h.link.MaxPayload())
-	h.every(watchEvery, watcher.look)
-	return h.dir.Start(ctx)
-}
-
-func (h *Host) serve(ctx context.Context) error {
-	h.change.Lock()
-	defer h.change.Unlock()
-	h.serving = true
-	if err := h.activate(ctx, h.Routes()); err != nil {
-		return err
-	}
-	h.state.Store(running)
-	if h.link == nil {
+// undoIf stops a host whose start has failed. The patterns that it was the first to claim
+// are released, since they would else stay reserved for a service that never ran.
+func (h *Host) undoIf(ctx context.Context, err error) error {
+	if err == nil {
 		return nil
 	}
-	// A caller that may use only its topics and inbox works without these.
-	for _, listen := range []func(context.Context) (link.Subs, error){h.dir.Present, h.listenForDiscovery} {
-		subs, err := listen(ctx)
-		h.discoverySubs = append(h.discoverySubs, subs...)
-		if err != nil && !link.IsDenied(err) {
-			return err
-		}
-		if err != nil && len(h.topics) > 0 {
-			h.log.Warn("other hosts and tools cannot discover this service", "error", err)
-		}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTime)
+	defer cancel()
+	undoErr := h.closeHooks(ctx)
+	h.routes.change.Lock()
+	novel := slices.DeleteFunc(h.Routes(), func(r *Route) bool { return r.listener || !h.table.IsNovel(r.pattern) })
+	undoErr = errors.Join(undoErr, h.leave(ctx, novel, true))
+	h.routes.change.Unlock()
+	if undoErr = errors.Join(undoErr, h.stop(ctx)); undoErr != nil {
+		h.log.Warn("a failed start was not undone cleanly", "error", undoErr)
 	}
-	return nil
+	return err
 }

@@ -5,46 +5,37 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
+	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/patchbay-go/patchbay/internal/link"
+	"github.com/patchbay-go/patchbay/internal/clock"
 )
 
 // Stop closes intake, finishes accepted calls with their nested acts, and
 // flushes. If ctx ends first, it cancels what is left and says how much that
 // was. The host's routes stay reserved. Stopping again does nothing.
 func (h *Host) Stop(ctx context.Context) error {
-	h.lifecycle.Lock()
-	defer h.lifecycle.Unlock()
-	if h.state.Load() == stopped {
+	h.life.mu.Lock()
+	defer h.life.mu.Unlock()
+	if h.life.state.Load() == stopped {
 		return nil
 	}
 	return h.stop(ctx)
 }
 
-func (h *Host) stop(ctx context.Context) error {
-	var errs []error
-	h.ready.Store(false)
-	for _, hook := range slices.Backward(h.openHooks) {
-		errs = append(errs, hook.run(ctx, hook.Close))
+func (h hostDriver) Drain(ctx context.Context) error {
+	h.life.mu.Lock()
+	defer h.life.mu.Unlock()
+	if state := h.life.state.Load(); state != prepared && state != running {
+		return nil
 	}
-	h.mu.Lock()
-	h.sealed = true
-	h.state.Store(draining)
-	h.mu.Unlock()
-	h.discoverySubs.Close()
+	return errors.Join(h.closeHooks(ctx), h.drain(ctx, closed, fromAction))
+}
 
-	// Listeners go last, so that they still get the events of the last calls.
-	left := h.closeIntake(ctx, false)
-	link.Await(ctx, func() bool { return h.active[fromAction].Load() == 0 })
-	left += h.closeIntake(ctx, true)
-	link.Await(ctx, func() bool { return h.accepted() == 0 })
-	if left += h.accepted(); left > 0 {
-		errs = append(errs, fmt.Errorf("stop abandoned %d calls: %w", left, ctx.Err()))
-		h.abandon()
-	}
+func (h *Host) stop(ctx context.Context) error {
+	h.plugins.seal(h.innermost)
+	closeErr := h.closeHooks(ctx)
+	drainErr := h.drain(ctx, draining, fromAction, fromProcess)
+	errs := []error{closeErr, drainErr}
 
 	// What follows releases resources, so it gets time even if ctx has none.
 	cleanup := ctx
@@ -53,90 +44,86 @@ func (h *Host) stop(ctx context.Context) error {
 		cleanup, cancel = context.WithTimeout(context.WithoutCancel(ctx), undoTime)
 		defer cancel()
 	}
-	for _, hook := range slices.Backward(h.startedHooks) {
-		errs = append(errs, hook.run(cleanup, hook.Stop))
+	for _, hook := range slices.Backward(h.life.started) {
+		errs = append(errs, h.runStep(cleanup, hook.Name, hook.Stop))
 	}
-	h.state.Store(stopped)
-	if !link.Await(ctx, func() bool { return h.pending.len() == 0 }) && left == 0 {
-		errs = append(errs, fmt.Errorf("stop abandoned %d outgoing calls: %w", h.pending.len(), ctx.Err()))
+	h.life.state.Store(stopped)
+	if !clock.Await(ctx, func() bool { return h.outgoing() == 0 }) && drainErr == nil {
+		errs = append(errs, fmt.Errorf("stop abandoned %d outgoing calls: %w", h.outgoing(), ctx.Err()))
 	}
-	return errors.Join(append(errs, h.release(cleanup))...)
+	why := ErrUnavailable.Withf("the host of %q has stopped", h.Name())
+	if h.nats != nil {
+		errs = append(errs, h.nats.Close(cleanup, why))
+	}
+	h.life.abandoned.Store(true)
+	if h.life.abandon(); h.life.endSweep != nil {
+		h.life.endSweep()
+	}
+	h.local.Close(why)
+	h.workers.Close()
+	return errors.Join(errs...)
 }
 
-func (h *Host) accepted() int64 { return h.active[fromAction].Load() + h.active[fromListener].Load() }
-
-// closeIntake drains the subscriptions of actions or of listeners, and returns
-// how many messages it had no time for.
-func (h *Host) closeIntake(ctx context.Context, listeners bool) int64 {
-	h.change.Lock()
-	defer h.change.Unlock()
-	var left atomic.Int64
-	var leaving errgroup.Group
-	leaving.SetLimit(parallelTopics)
-	for _, r := range h.Routes() {
-		if r.listener && listeners {
-			r.lane.drain()
-		}
-		if r.listener == listeners && r.unsubscribe != nil {
-			leaving.Go(func() error { return r.leaveTransport(ctx) })
-		}
+func (h *Host) closeHooks(ctx context.Context) (err error) {
+	h.life.ready.Store(false)
+	for _, hook := range slices.Backward(h.life.open) {
+		err = errors.Join(err, h.runStep(ctx, hook.Name, hook.Close))
 	}
-	for _, t := range h.topics {
-		leaving.Go(func() (err error) {
-			var subs link.Subs
-			for key, g := range t.groups {
-				if key.listener == listeners {
-					subs, g.subs = append(subs, g.subs...), nil
-				}
-			}
-			n, more := h.drain(ctx, subs), 0
-			if !listeners {
-				more, err = h.leave(ctx, t)
-			}
-			left.Add(int64(n + more))
-			return err
-		})
-	}
-	if err := leaving.Wait(); err != nil {
-		h.log.Warn("other hosts may not know yet that this one stops", "error", err)
-	}
-	return left.Load()
-}
-
-// abandon cancels running calls and refuses waiting ones.
-func (h *Host) abandon() {
-	h.abandoned.Store(true)
-	h.endLife()
-	h.change.Lock()
-	defer h.change.Unlock()
-	for _, r := range append(h.Routes(), h.removed...) {
-		r.lane.close(true)
-	}
-	h.relays.close(true)
-	// Handlers that honour their context get to tell their callers.
-	ctx, cancel := context.WithTimeout(context.Background(), 2*watchEvery)
-	defer cancel()
-	link.Await(ctx, func() bool { return h.accepted() == 0 })
-}
-
-// release sends what is left to send, and ends every goroutine.
-func (h *Host) release(ctx context.Context) (err error) {
-	if h.link != nil && h.link.IsConnected() && h.inboxSubs != nil {
-		link.Await(ctx, func() bool { return h.calls.idle() && h.replies.idle() })
-		err = h.link.Sync(ctx)
-	}
-	h.abandoned.Store(true)
-	h.endLife()
-	h.shut()
-	h.background.Wait()
-	h.pending.close(func() *Error { return ErrUnavailable.Withf("the host of %q has stopped", h.cfg.Name) })
-	h.dir.Close()
-	h.inboxSubs.Close()
-	h.change.Lock()
-	defer h.change.Unlock()
-	for _, t := range h.topics {
-		t.cancel.Close()
-	}
-	h.workers.close()
+	h.life.open = nil
 	return err
+}
+
+// drain closes intake, and waits for the accepted calls of some classes and for the
+// listeners. Those go last, so that they still get the events of the last calls.
+func (h *Host) drain(ctx context.Context, state int32, first ...class) error {
+	closeIntake := func(listeners bool) error {
+		h.routes.change.Lock()
+		defer h.routes.change.Unlock()
+		return h.leave(ctx, slices.DeleteFunc(h.Routes(), func(r *Route) bool { return r.listener != listeners }), false)
+	}
+	if h.life.state.Store(state); h.nats != nil {
+		h.nats.Hide()
+	}
+	err := closeIntake(false)
+	h.await(ctx, first...)
+	err = errors.Join(err, closeIntake(true))
+	if left := h.await(ctx, append(first, fromListener)...); left > 0 {
+		err = errors.Join(err, fmt.Errorf("stop abandoned %d calls: %w", left, ctx.Err()))
+		h.abandonCalls()
+	}
+	return err
+}
+
+// await waits for the accepted calls of some classes, and returns how many are left.
+func (h *Host) await(ctx context.Context, classes ...class) (left int64) {
+	clock.Await(ctx, func() bool {
+		left = 0
+		for _, class := range classes {
+			left += h.life.active[class].Load()
+		}
+		return left == 0
+	})
+	return left
+}
+
+func (h *Host) outgoing() int {
+	if h.nats == nil {
+		return h.local.Len()
+	}
+	return h.local.Len() + h.nats.Pending()
+}
+
+// abandonCalls cancels running calls and refuses waiting ones.
+func (h *Host) abandonCalls() {
+	h.life.abandoned.Store(true)
+	h.life.abandon()
+	h.routes.change.Lock()
+	defer h.routes.change.Unlock()
+	for _, r := range append(h.Routes(), h.routes.removed...) {
+		r.queue.Close(true)
+	}
+	// Handlers that honour their context get to tell their callers.
+	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
+	h.await(ctx, fromAction, fromListener, fromProcess)
 }

@@ -3,6 +3,7 @@ package core_test
 import (
 	"context"
 	"encoding/json"
+	"strconv"
 	"testing"
 	"time"
 
@@ -10,45 +11,48 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
+// sendFunc is a transport that only sends, and records the topics that it is asked to serve.
+type sendFunc struct {
+	send   func(context.Context, driver.Message) driver.Reply
+	served func(topic string)
+}
+
+func (f sendFunc) Send(ctx context.Context, m driver.Message, _ driver.Target) driver.Reply {
+	return f.send(ctx, m)
+}
+
+func (f sendFunc) Serve(_ context.Context, routes []driver.Route) error {
+	for _, r := range routes {
+		f.served(r.Info().Topic)
+	}
+	return nil
+}
+
+func (sendFunc) Leave(context.Context, []driver.Route, bool) error { return nil }
+
+type pipedKey struct{}
+
 // pipe carries the topic "far" to another host in this process.
 func pipe(to **core.Host) setup {
-	send := func(ctx context.Context, req *core.Request) (any, error) {
-		d := core.Delivery{
-			Request: core.Request{Topic: req.Topic, Body: req.Body}, Queue: "patchbay", Value: "piped",
-			Meta: core.AllMeta(ctx), Depth: core.Depth(ctx) + 1, Timeout: time.Until(req.Deadline()),
-		}
-		if req.Kind == core.KindEvent {
-			(*to).Notify(d)
-			return nil, nil
-		}
-		got := <-accept(*to, d)
-		if got.err != nil {
-			return nil, got.err
-		}
-		return got.body, nil
+	send := func(_ context.Context, m driver.Message) driver.Reply {
+		m.Reach, m.Queue, m.Context = 0, "patchbay", context.WithValue(context.Background(), pipedKey{}, "piped")
+		return <-accept(*to, m)
 	}
-	serve := func(context.Context, *core.Route) (func(context.Context) error, error) {
-		return func(context.Context) error { return nil }, nil
-	}
-	return func(h *core.Host) error { return h.SetTransport("far", core.Transport{Send: send, Serve: serve}) }
+	return func(h *core.Host) error { return h.Driver().SetTransport("far", sendFunc{send, func(string) {}}) }
 }
 
-type response struct {
-	body core.Raw
-	err  *core.Error
-}
-
-func accept(h *core.Host, d core.Delivery) <-chan response {
-	done := make(chan response, 1)
-	h.Accept(d, func(body core.Raw, err *core.Error) { done <- response{body, err} })
+func accept(h *core.Host, m driver.Message) <-chan driver.Reply {
+	done := make(chan driver.Reply, 1)
+	h.Driver().Receive(m, driver.Address{Responder: driver.ResponderFunc(func(r driver.Reply) { done <- r })})
 	return done
 }
 
-func delivery(body string) core.Delivery {
-	return core.Delivery{Request: core.Request{Topic: "far", Body: []byte(body)}, Queue: "patchbay"}
+func delivery(body string) driver.Message {
+	return driver.Message{Topic: "far", Body: []byte(body), Queue: "patchbay"}
 }
 
 func TestTransportCarriesWhatIsNotHere(t *testing.T) {
@@ -56,7 +60,7 @@ func TestTransportCarriesWhatIsNotHere(t *testing.T) {
 	events := make(chan string, 2)
 	b = patchbaytest.Host(t, pipe(&a), says("topic:far,cmd:both", "b"), says("topic:far,cmd:private", "b", core.Local()),
 		route("topic:far,cmd:context", func(ctx context.Context, req *core.Request) (any, error) {
-			value, _ := core.Delivered[string](req)
+			value := ctx.Value(pipedKey{})
 			return []any{value, core.Meta(ctx, "user"), req.InProcess, time.Until(req.Deadline()) > time.Minute}, nil
 		}),
 		route("topic:far,cmd:event", func(context.Context, *core.Request) (any, error) { events <- "action"; return nil, nil }),
@@ -68,7 +72,7 @@ func TestTransportCarriesWhatIsNotHere(t *testing.T) {
 
 	requireAnswer(t, "a", a, "topic:far,cmd:both")
 	var got json.RawMessage
-	require.NoError(t, a.Act(t.Context(), "topic:far,cmd:both", nil, &got, core.ViaTransport()))
+	require.NoError(t, a.Act(t.Context(), "topic:far,cmd:both", nil, &got, core.Attach(driver.OtherHosts)))
 	assert.JSONEq(t, `"b"`, string(got))
 	require.NoError(t, a.Act(core.WithMeta(t.Context(), "user", "ann"), "topic:far,cmd:context", nil, &got, core.Timeout(time.Hour)))
 	assert.JSONEq(t, `["piped","ann",false,true]`, string(got))
@@ -81,22 +85,22 @@ func TestTransportCarriesWhatIsNotHere(t *testing.T) {
 	other := delivery(`{"cmd":"both"}`)
 	other.Queue = "other"
 	assert.Empty(t, accept(b, other), "the action's own group answers")
-	assert.ErrorIs(t, receive(t, accept(b, delivery(`{"topic":"near"}`))).err, core.ErrInvalid)
+	assert.ErrorIs(t, receive(t, accept(b, delivery(`[]`))).Err, core.ErrInvalid)
 }
 
 func TestTransportBoundsLoops(t *testing.T) {
 	var h *core.Host
 	calls := make(chan int, 2*core.MaxDepth)
 	h = patchbaytest.Host(t, pipe(&h), route("topic:far", func(ctx context.Context, _ *core.Request) (any, error) {
-		calls <- core.Depth(ctx)
-		return nil, h.Act(ctx, "topic:far", nil, nil, core.ViaTransport())
+		calls <- 1
+		return nil, h.Act(ctx, "topic:far", nil, nil, core.Attach(driver.OtherHosts))
 	}))
 	require.ErrorIs(t, h.Act(t.Context(), "topic:far", nil, nil), core.ErrLoop)
 	assert.Len(t, calls, core.MaxDepth)
 
 	deep := delivery(`{}`)
-	deep.Depth = 256
-	assert.ErrorIs(t, receive(t, accept(h, deep)).err, core.ErrLoop)
+	deep.Depth = 255
+	assert.ErrorIs(t, receive(t, accept(h, deep)).Err, core.ErrLoop)
 }
 
 func TestAcceptKeepsLimitsAndStopWaits(t *testing.T) {
@@ -109,23 +113,45 @@ func TestAcceptKeepsLimitsAndStopWaits(t *testing.T) {
 			<-ctx.Done()
 			return nil, ctx.Err()
 		}, core.Timeout(time.Millisecond)))
-	assert.ErrorIs(t, receive(t, accept(h, delivery(`{"cmd":"slow"}`))).err, context.DeadlineExceeded)
+	assert.ErrorIs(t, receive(t, accept(h, delivery(`{"cmd":"slow"}`))).Err, context.DeadlineExceeded)
 
 	first := accept(h, delivery(`{}`))
 	receive(t, g.entered)
-	assert.ErrorIs(t, receive(t, accept(h, delivery(`{}`))).err, core.ErrOverloaded)
+	assert.ErrorIs(t, receive(t, accept(h, delivery(`{}`))).Err, core.ErrOverloaded)
 	stopped := async(func() error { return h.Stop(context.Background()) })
 	g.open()
 	require.NoError(t, receive(t, stopped))
 	require.Len(t, first, 1)
-	assert.JSONEq(t, `"done"`, string((<-first).body))
-	assert.ErrorIs(t, receive(t, accept(h, delivery(`{}`))).err, core.ErrUnavailable)
+	assert.JSONEq(t, `"done"`, string((<-first).Body))
+	assert.ErrorIs(t, receive(t, accept(h, delivery(`{}`))).Err, core.ErrUnavailable)
 }
 
 func TestSetTransportChecksItsArguments(t *testing.T) {
 	h, err := core.New(core.Config{})
 	require.NoError(t, err)
-	require.ErrorIs(t, h.SetTransport("far", core.Transport{}), core.ErrInvalid)
+	require.ErrorIs(t, h.Driver().SetTransport("far", nil), core.ErrInvalid)
 	require.NoError(t, pipe(&h)(h))
 	require.ErrorContains(t, pipe(&h)(h), "already has a transport")
+}
+
+func TestATransportTakesWhatItsWildcardCovers(t *testing.T) {
+	served := map[string]string{}
+	carries := func(topic string) setup {
+		return func(h *core.Host) error {
+			return h.Driver().SetTransport(topic, sendFunc{
+				send: func(context.Context, driver.Message) driver.Reply {
+					return driver.Reply{Body: []byte(strconv.Quote(topic))}
+				},
+				served: func(route string) { served[route] = topic },
+			})
+		}
+	}
+	h := patchbaytest.Host(t, carries("a.*"), carries("a.>"), carries("a.b"),
+		says("topic:a.*.*,cmd:own", "own"), says("topic:a.c,cmd:own", "own"), says("topic:b.*", "own"))
+	assert.Equal(t, map[string]string{"a.*.*": "a.>", "a.c": "a.*"}, served)
+	for pattern, want := range map[string]string{"topic:a.b": "a.b", "topic:a.c": "a.*", "topic:a.b.c": "a.>", "topic:a.b.c,cmd:own": "own"} {
+		requireAnswer(t, want, h, pattern)
+	}
+	_, err := h.Instances(t.Context(), "topic:a.c,cmd:own", nil)
+	require.ErrorIs(t, err, core.ErrInvalid, "a list of this host alone would pass for complete")
 }

@@ -4,12 +4,14 @@ import (
 	"context"
 	"reflect"
 
+	"github.com/patchbay-go/patchbay/core/driver"
+
 	"github.com/patchbay-go/patchbay/internal/pattern"
 )
 
 // definition is a pattern with the type of its messages.
 type definition[In any] struct {
-	in    form[In]
+	in    typedCodec[In]
 	text  string
 	opts  *options
 	shape *pattern.Shape
@@ -18,7 +20,7 @@ type definition[In any] struct {
 
 func define[In any](text string, out reflect.Type, opts []Option) definition[In] {
 	in := reflect.TypeFor[In]()
-	d := definition[In]{in: formOf[In](), text: text, opts: &options{in: in, out: out}, shape: pattern.ShapeOf(in)}
+	d := definition[In]{in: codecOf[In](), text: text, opts: &options{types: driver.Types{In: in, Out: out}}, shape: pattern.ShapeOf(in)}
 	d.act, _ = pattern.ParseAct(text) // a call reports the error
 	for _, opt := range opts {
 		opt.applyRoute(d.opts)
@@ -29,24 +31,24 @@ func define[In any](text string, out reflect.Type, opts []Option) definition[In]
 // Pattern returns the pattern as it was given.
 func (d *definition[In]) Pattern() string { return d.text }
 
-func (d *definition[In]) message(req *Request, h *Host, in In) *Error {
+func (d *definition[In]) compose(req *Request, h *Host, in In) *Error {
 	if d.act == nil {
-		return h.message(req, d.text, in)
+		return h.compose(req, d.text, in)
 	}
 	boxed, cell := d.in.box(in)
 	defer d.in.recycle(cell)
-	return compose(req, d.act, boxed, d.shape)
+	return overlay(req, d.act, boxed, d.shape)
 }
 
 // Action is a pattern with Go types, which the service and its callers share.
 type Action[In, Out any] struct {
 	definition[In]
-	out form[Out]
+	out typedCodec[Out]
 }
 
 // Define returns a typed action. A bad pattern is reported by Add and Act.
 func Define[In, Out any](pattern string, opts ...Option) *Action[In, Out] {
-	return &Action[In, Out]{define[In](pattern, reflect.TypeFor[Out](), opts), formOf[Out]()}
+	return &Action[In, Out]{define[In](pattern, reflect.TypeFor[Out](), opts), codecOf[Out]()}
 }
 
 // Add serves the action. If In has a Validate() error method, it runs before handle.
@@ -72,14 +74,14 @@ func (a *Action[In, Out]) Add(h *Host, handle func(context.Context, In) (Out, er
 func (a *Action[In, Out]) Act(ctx context.Context, h *Host, in In, opts ...CallOption) (Out, error) {
 	var out Out
 	req := Request{opts: a.opts.with(opts)}
-	if err := a.message(&req, h, in); err != nil {
+	if err := a.compose(&req, h, in); err != nil {
 		return out, err
 	}
-	body, err := h.act(ctx, &req)
-	if err != nil || len(body) == 0 {
-		return out, err
+	body, failure := h.act(ctx, &req)
+	if failure != nil || len(body) == 0 {
+		return out, orNil(failure)
 	}
-	out, err = a.out.reply(body)
+	out, err := a.out.reply(body)
 	return out, unfit(err)
 }
 
@@ -108,9 +110,9 @@ func (e *Event[T]) On(h *Host, handle func(context.Context, T) error, opts ...Ro
 // Publish sends the event, as Host.Publish does.
 func (e *Event[T]) Publish(ctx context.Context, h *Host, event T, opts ...CallOption) error {
 	req := Request{Kind: KindEvent, opts: e.opts.with(opts)}
-	if err := e.message(&req, h, event); err != nil {
+	if err := e.compose(&req, h, event); err != nil {
 		return err
 	}
 	_, err := h.act(ctx, &req)
-	return err
+	return orNil(err)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
@@ -24,39 +25,33 @@ func TestWinnerNamesTheActionAndAHolder(t *testing.T) {
 	general := s.Host(t, "tax", holding("topic:tax,cmd:rate"), holding("topic:tax,cmd:rate,country:FR", core.Local()))
 	german := s.Host(t, "tax-de", holding("topic:tax,cmd:rate,country:DE"))
 	for _, h := range []*core.Host{general, s.Host(t, "caller")} {
-		for body, want := range map[string]core.Winner{
+		for body, want := range map[string]driver.Winner{
 			`{"cmd":"rate","country":"DE"}`: {Pattern: "topic:tax,cmd:rate,country:DE", Holder: core.Instance{ID: german.ID(), Service: "tax-de"}},
 			`{"cmd":"rate","country":"FR"}`: {Pattern: "topic:tax,cmd:rate", Holder: core.Instance{ID: general.ID(), Service: "tax"}},
 			`{"topic":"","cmd":"rate"}`:     {Pattern: "topic:tax,cmd:rate", Holder: core.Instance{ID: general.ID(), Service: "tax"}},
 			`{"cmd":"other"}`:               {},
 		} {
-			got, err := h.Winner(t.Context(), "topic:tax", core.Raw(body))
+			got, err := h.Driver().Winner(t.Context(), "topic:tax", core.Raw(body))
 			require.NoError(t, err)
 			assert.Equal(t, want, got, body)
 		}
-		_, err := h.Winner(t.Context(), "topic:tax,cmd:rate", core.Raw(`{"cmd":"other"}`))
+		_, err := h.Driver().Winner(t.Context(), "topic:tax,cmd:rate", core.Raw(`{"cmd":"other"}`))
 		assert.ErrorIs(t, err, core.ErrInvalid)
 	}
 }
 
 func TestMatcherPicksTheMostSpecific(t *testing.T) {
 	t.Parallel()
-	var m core.Matcher[int]
+	var m driver.Matcher[int]
 	require.NoError(t, m.Add("topic:tax.*", 1))
 	require.NoError(t, m.Add("topic:tax.eu,country:/^D/", 2))
 	require.ErrorIs(t, m.Add(" topic: tax.*", 3), core.ErrInvalid)
 	require.ErrorIs(t, m.Add("cmd:rate", 3), core.ErrInvalid)
 	for body, want := range map[string]int{`{"country":"DE"}`: 2, `{"country":"FR"}`: 1, `not JSON`: 1} {
-		got, ok := m.Best(&core.Request{Topic: "tax.eu", Body: []byte(body)})
+		got, ok := m.Best("tax.eu", []byte(body))
 		assert.True(t, ok)
 		assert.Equal(t, want, got, body)
 	}
-	_, ok := m.Best(&core.Request{Topic: "other"})
+	_, ok := m.Best("other", nil)
 	assert.False(t, ok)
-}
-
-func TestAllAttachedKeepsEachValue(t *testing.T) {
-	t.Parallel()
-	h := patchbaytest.Host(t, holding("topic:a", core.Attach("x"), core.Attach(1), core.Attach("y")))
-	assert.Equal(t, []string{"x", "y"}, core.AllAttached[string](h.Routes()[0]))
 }

@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Keys of the notes that hold a route's schemas, as JSON.
@@ -55,7 +56,7 @@ func Publish(h *core.Host) error {
 	if err := core.Decorate(h, publishing{}); err != nil {
 		return err
 	}
-	return h.OnRoute(func(route *core.Route) (notes []core.RouteOption, _ error) {
+	return h.Hook(core.Hook{Route: func(route *core.Route) (notes []core.RouteOption, _ error) {
 		info := route.Info()
 		for key, t := range map[string]reflect.Type{NoteIn: info.In, NoteOut: info.Out} {
 			if t == nil || info.Local || info.Notes[key] != "" {
@@ -67,10 +68,10 @@ func Publish(h *core.Host) error {
 				h.Logger().Warn("schema not published", "pattern", info.Pattern, "error", err)
 				continue
 			}
-			notes = append(notes, core.Note(key, text))
+			notes = append(notes, core.Attach(driver.Note{Key: key, Value: text}))
 		}
 		return notes, nil
-	})
+	}})
 }
 
 func noteFor(t reflect.Type) (string, error) {

@@ -144,7 +144,7 @@ func start(role string, args []string) (*core.Host, error) {
 		return host, host.Start(context.Background())
 	case "middleware":
 		pass := func(next core.Handler) core.Handler { return next }
-		return host, errors.Join(host.Observe(pass), host.ObserveCaller(pass), host.Start(context.Background()))
+		return host, errors.Join(host.Hook(core.Hook{Serve: pass, Call: pass, Blind: true}), host.Start(context.Background()))
 	case "otlp":
 		for name, value := range map[string]string{
 			"OTEL_EXPORTER_OTLP_ENDPOINT": args[2], "OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0",

@@ -44,12 +44,6 @@ type item[T any] struct {
 	value   T
 }
 
-// Covers reports whether any pattern's topic covers subject.
-func (x *Index[T]) Covers(subject string) bool {
-	return x.topics[subject] != nil ||
-		slices.ContainsFunc(x.wild, func(t *table[T]) bool { return Covers(t.topic, subject) })
-}
-
 // Add inserts p, which the index must not hold yet.
 func (x *Index[T]) Add(p *Pattern, value T) {
 	t := x.topics[p.Topic]

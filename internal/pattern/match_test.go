@@ -12,9 +12,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-)
 
-func anyShape(int) *Shape { return nil }
+	"github.com/patchbay-go/patchbay/wildcard"
+)
 
 func indexOf(t testing.TB, texts ...string) *Index[int] {
 	t.Helper()
@@ -56,7 +56,7 @@ func TestHemeraVectors(t *testing.T) {
 		}
 		topic, err := TopicOf(c.Message)
 		require.NoError(t, err, c.Name)
-		m, err := indexOf(t, texts...).Best(topic, c.Message, anyShape)
+		m, err := indexOf(t, texts...).Best(Query{Topic: topic, Body: c.Message}, Everything)
 		require.NoError(t, err, c.Name)
 		if assert.Equal(t, c.Want != nil, m.Pattern != nil, c.Name) && c.Want != nil {
 			assert.Equal(t, *c.Want, m.Value, c.Name)
@@ -101,10 +101,10 @@ func TestIndexAgreesWithBruteForce(t *testing.T) {
 				want = slices.MinFunc(fitting, Compare)
 				matches++
 			}
-			got, err := x.Best(topic, []byte(body), anyShape)
+			got, err := x.Best(Query{Topic: topic, Body: []byte(body)}, Everything)
 			require.NoError(t, err)
 			require.Equal(t, want, got.Pattern, body)
-			all, _, err := x.All(nil, topic, []byte(body))
+			all, _, err := x.All(nil, Query{Topic: topic, Body: []byte(body)}, Everything)
 			require.NoError(t, err)
 			require.Len(t, all, len(fitting))
 		}
@@ -132,13 +132,13 @@ func fits(t *testing.T, p *Pattern, topic, body string) bool {
 			return false
 		}
 	}
-	return Covers(p.Topic, topic)
+	return wildcard.Covers(p.Topic, topic)
 }
 
 func TestOrderOfSpecificity(t *testing.T) {
 	texts := []string{"topic:t,a:/x/,b:/x/", "topic:t,cmd:x", "topic:t,a:x", "topic:t,b:x", "topic:t,cmd:/x/", "topic:t", "topic:*"}
 	for i := range texts {
-		m, err := indexOf(t, texts[i:]...).Best("t", []byte(`{"a":"x","b":"x","cmd":"x"}`), anyShape)
+		m, err := indexOf(t, texts[i:]...).Best(Query{Topic: "t", Body: []byte(`{"a":"x","b":"x","cmd":"x"}`)}, Everything)
 		require.NoError(t, err)
 		assert.Equal(t, texts[i], m.Pattern.String())
 	}
@@ -152,7 +152,7 @@ func TestMessagesThatADecoderCouldReadDifferently(t *testing.T) {
 		`{"cmd":"rate","country":"DE","country":"DE"}`: 1,
 		`{"cmd":"rate","Country":"FR"}`:                0,
 	} {
-		m, err := x.Best("t", []byte(body), anyShape)
+		m, err := x.Best(Query{Topic: "t", Body: []byte(body)}, Everything)
 		require.NoError(t, err, body)
 		assert.Equal(t, want, m.Value, body)
 	}
@@ -160,11 +160,45 @@ func TestMessagesThatADecoderCouldReadDifferently(t *testing.T) {
 		`{"cmd":"rate","Country":"DE"}`,
 		`{"cmd":"rate","country":"FR","COUNTRY":"DE"}`,
 		`{"topic":"t","cmd":"rate","country":"FR",` + padding + `,"country":"DE"}`,
-		`{"cmd":"rate","topic":"u"}`,
 		`{"cmd":"rate","x":` + strings.Repeat("[", MaxNesting) + strings.Repeat("]", MaxNesting) + `}`,
 	} {
-		_, err := x.Best("t", []byte(body), anyShape)
+		_, err := x.Best(Query{Topic: "t", Body: []byte(body)}, Everything)
 		assert.Error(t, err, body[:20])
+	}
+}
+
+func TestAPayloadLeadsOnlyToSpecialCasesOfTheAct(t *testing.T) {
+	x := indexOf(t, "topic:t,cmd:get", "topic:t,action:purge,all:true", "topic:t,cmd:get,lang:de")
+	for _, c := range []struct {
+		body  string
+		named uint8
+		want  int
+	}{
+		{`{"cmd":"get","action":"purge","all":true}`, 1, 0},
+		{`{"cmd":"get","action":"purge","all":true,"lang":"de"}`, 1, 2},
+		{`{"cmd":"get","action":"purge","all":true}`, 0, 1},
+		{`{"cmd":"other","action":"purge","all":true}`, 1, 1},
+		{`{"action":"purge","all":true,"cmd":"get","lang":"de"}`, 2, 1},
+	} {
+		m, err := x.Best(Query{Topic: "t", Body: []byte(c.body), Named: c.named}, Everything)
+		require.NoError(t, err)
+		assert.Equal(t, c.want, m.Value, c)
+	}
+}
+
+func TestATopicInTheBodyMustAgreeOnlyOnAWildcardRoute(t *testing.T) {
+	x := indexOf(t, "topic:a.b,cmd:x", "topic:a.*")
+	m, err := x.Best(Query{Topic: "a.b", Body: []byte(`{"cmd":"x","topic":"news"}`)}, Everything)
+	require.NoError(t, err)
+	assert.Equal(t, HasTopic, m.Topic)
+	_, err = x.Best(Query{Topic: "a.b", Body: []byte(`{"cmd":"y","topic":"news"}`)}, Everything)
+	require.ErrorIs(t, err, errOtherTopic)
+	for body, want := range map[string]string{
+		``: `{"topic":"a.c"}`, ` { } `: `{"topic":"a.c"}`, `{"n":1}`: `{"topic":"a.c","n":1}`, `{"n":1,"Topic":""}`: `{"topic":"a.c","n":1}`,
+	} {
+		m, err := x.Best(Query{Topic: "a.c", Body: []byte(body)}, Everything)
+		require.NoError(t, err)
+		assert.Equal(t, want, string(FillTopic([]byte(body), "a.c", m.Topic)))
 	}
 }
 
@@ -184,7 +218,7 @@ var smallMessage = []byte(`{"topic":"math","cmd":"c0","a":1,"B":2.5}`)
 func TestLookupDoesNotAllocate(t *testing.T) {
 	x := crowded(t, 10000)
 	assert.Zero(t, testing.AllocsPerRun(100, func() {
-		if m, _ := x.Best("math", smallMessage, anyShape); m.Pattern == nil {
+		if m, _ := x.Best(Query{Topic: "math", Body: smallMessage}, Everything); m.Pattern == nil {
 			t.Fatal("no match")
 		}
 	}))
@@ -196,7 +230,7 @@ func BenchmarkLookup(b *testing.B) {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				_, _ = x.Best("math", smallMessage, anyShape)
+				_, _ = x.Best(Query{Topic: "math", Body: smallMessage}, Everything)
 			}
 		})
 	}

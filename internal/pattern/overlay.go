@@ -1,17 +1,20 @@
 package pattern
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
-// Overlay returns the message that is the act pattern p laid over payload. It
-// does not read a payload whose shape cannot hold any of p's keys.
+// Overlay returns the message that is the act pattern p laid over payload, with
+// p's fields first. It does not read a payload whose shape cannot hold any of p's keys.
 func (p *Pattern) Overlay(payload []byte, shape *Shape) ([]byte, error) {
 	body := append(make([]byte, 0, len(p.opening)+len(payload)+1), p.opening...)
 	if len(payload) > 2 && payload[0] == '{' && !p.touches(shape) {
-		return append(append(body, ','), payload[1:]...), nil
+		return append(body, payload[1:]...), nil
 	}
 	if string(payload) == "null" {
 		payload = nil
@@ -19,30 +22,49 @@ func (p *Pattern) Overlay(payload []byte, shape *Shape) ([]byte, error) {
 	m := members{data: payload}
 	for m.next() {
 		key := unquote(m.key)
-		if name, want, named := p.field(key); named {
+		if f := p.field(key); f != nil {
 			got := valueOf(m.value)
-			if got != want && !got.empty() {
-				return nil, fmt.Errorf("field %q has one value in the pattern and another in the payload", name)
+			if got != f.Value && !got.empty() {
+				return nil, fmt.Errorf("field %q has one value in the pattern and another in the payload", f.Key)
 			}
-			if got != want || key == name {
+			if got != f.Value || key == f.Key {
 				continue
 			}
+		} else if strings.EqualFold(key, TopicKey) && valueOf(m.value).empty() {
+			continue // the receiver fills it in
 		}
-		body = append(append(body, ','), payload[m.start:m.pos]...)
+		body = append(append(body, payload[m.start:m.pos]...), ',')
 	}
-	return append(body, '}'), m.err
+	return append(bytes.TrimSuffix(body, []byte(",")), '}'), m.err
 }
 
-func (p *Pattern) field(key string) (name string, v Value, ok bool) {
-	if strings.EqualFold(key, TopicKey) {
-		return TopicKey, Value{String, p.Topic}, true
+// Opens reports whether a message starts with p's fields, as Overlay writes them.
+func (p *Pattern) Opens(body []byte) bool {
+	n := len(p.opening) - 1
+	return len(p.Fields) == 0 || bytes.HasPrefix(body, p.opening[:n]) && (at(body, n) == ',' || at(body, n) == '}')
+}
+
+// FillTopic returns a valid message with its topic named, for a handler that reads it there.
+func FillTopic(body []byte, topic string, has TopicField) []byte {
+	if has == EmptyTopic {
+		body, _ = Literal(topic).Overlay(body, nil) // the matcher has read it
 	}
+	rest := body[min(skipSpace(body, 0)+1, len(body)):]
+	filled := make([]byte, 0, len(`{"topic":"",`)+len(topic)+len(rest))
+	filled = appendQuoted(append(filled, `{"topic":`...), topic)
+	if at(rest, skipSpace(rest, 0)) != '"' {
+		return append(filled, '}')
+	}
+	return append(append(filled, ','), rest...)
+}
+
+func (p *Pattern) field(key string) *Field {
 	for i := range p.Fields {
 		if f := &p.Fields[i]; strings.EqualFold(key, f.Key) {
-			return f.Key, f.Value, true
+			return f
 		}
 	}
-	return "", v, false
+	return nil
 }
 
 func (p *Pattern) touches(shape *Shape) bool {
@@ -57,7 +79,7 @@ func (p *Pattern) touches(shape *Shape) bool {
 // Spares reports whether p names none of a payload's keys.
 func (p *Pattern) Spares(payload map[string]any) bool {
 	for key := range payload {
-		if _, _, named := p.field(key); named {
+		if p.field(key) != nil || strings.EqualFold(key, TopicKey) {
 			return false
 		}
 	}
@@ -88,12 +110,12 @@ func TopicOf(body []byte) (string, error) {
 
 // Literal returns the act pattern that holds only a topic.
 func Literal(topic string) *Pattern {
-	return &Pattern{Topic: topic, text: TopicKey + ":" + spell(Value{String, topic}), opening: []byte(`{"topic":` + quote(topic))}
+	return &Pattern{Topic: topic, text: TopicKey + ":" + spell(Value{String, topic}), opening: []byte("{")}
 }
 
 // Misfit says why p does not fit a message, or returns "".
 func (p *Pattern) Misfit(topic string, body []byte) string {
-	if !Covers(p.Topic, topic) {
+	if !wildcard.Covers(p.Topic, topic) {
 		return "its topic differs"
 	}
 	values := map[string]Value{}

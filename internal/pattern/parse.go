@@ -79,7 +79,7 @@ func (p *Pattern) finish() (err error) {
 	}
 	slices.SortFunc(p.Fields, func(a, b Field) int { return strings.Compare(a.folded, b.folded) })
 	text := []byte(TopicKey + ":" + spell(Value{String, p.Topic}))
-	p.opening = []byte(`{"topic":` + quote(p.Topic))
+	p.opening = []byte("{")
 	for _, f := range p.Fields {
 		key := f.Key
 		if !bare(key) || strings.Contains(key, ":") {
@@ -89,7 +89,7 @@ func (p *Pattern) finish() (err error) {
 		p.hasCmd = p.hasCmd || f.Key == "cmd"
 		if f.re == nil {
 			p.literals++
-			p.opening = fmt.Appendf(p.opening, ",%s:%s", quote(f.Key), f.Value.JSON())
+			p.opening = fmt.Appendf(p.opening, "%s:%s,", quote(f.Key), f.Value.JSON())
 		}
 	}
 	// Other hosts parse the canonical text, so it has to fit too.

@@ -4,7 +4,9 @@ package pattern
 
 import (
 	"cmp"
+	"hash/fnv"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -36,7 +38,7 @@ type Pattern struct {
 	text     string
 	literals int
 	hasCmd   bool
-	opening  []byte // the pattern as a JSON object, without the closing brace
+	opening  []byte // "{" and the literal fields as JSON, each followed by a comma
 }
 
 // String returns the canonical text: the topic, then the other fields by key.
@@ -70,4 +72,26 @@ func (f *Field) accepts(v Value) bool {
 		return v.Kind == String && f.re.MatchString(v.Text)
 	}
 	return f.Value == v
+}
+
+func (p *Pattern) namesKeysOf(other *Pattern) bool {
+	return p == other || !slices.ContainsFunc(other.Fields, func(want Field) bool {
+		return !slices.ContainsFunc(p.Fields, func(f Field) bool { return f.Key == want.Key })
+	})
+}
+
+// Specializes reports whether p is a special case of general. That takes the same
+// topic, the same cmd or none on either side, and all of general's other fields.
+func (p *Pattern) Specializes(general *Pattern) bool {
+	return p.Topic == general.Topic && p.hasCmd == general.hasCmd && len(p.Fields) > len(general.Fields) &&
+		!slices.ContainsFunc(general.Fields, func(want Field) bool {
+			return !slices.ContainsFunc(p.Fields, func(f Field) bool { return f.Key == want.Key && f.Value == want.Value })
+		})
+}
+
+// Digest is a hash of a text that is the same in every process.
+func Digest(text string) uint64 {
+	sum := fnv.New64a()
+	_, _ = sum.Write([]byte(text)) // a hash takes everything
+	return sum.Sum64()
 }

@@ -1,6 +1,7 @@
 package pattern
 
 import (
+	"bytes"
 	"encoding/json"
 	"reflect"
 	"strings"
@@ -62,18 +63,19 @@ func TestOverlay(t *testing.T) {
 	p, err := ParseAct("topic:t,cmd:a")
 	require.NoError(t, err)
 	for payload, want := range map[string]string{
-		``:                      `{"topic":"t","cmd":"a"}`,
-		`null`:                  `{"topic":"t","cmd":"a"}`,
-		`  { "x" : [1] }  `:     `{"topic":"t","cmd":"a","x" : [1]}`,
-		`{"Cmd":"","cmd":"a"}`:  `{"topic":"t","cmd":"a"}`,
-		`{"topic":null,"n":0}`:  `{"topic":"t","cmd":"a","n":0}`,
-		`{"x":{"cmd":"other"}}`: `{"topic":"t","cmd":"a","x":{"cmd":"other"}}`,
+		``:                      `{"cmd":"a"}`,
+		`{"topic":"u"}`:         `{"cmd":"a","topic":"u"}`,
+		`null`:                  `{"cmd":"a"}`,
+		`  { "x" : [1] }  `:     `{"cmd":"a","x" : [1]}`,
+		`{"Cmd":"","cmd":"a"}`:  `{"cmd":"a"}`,
+		`{"topic":null,"n":0}`:  `{"cmd":"a","n":0}`,
+		`{"x":{"cmd":"other"}}`: `{"cmd":"a","x":{"cmd":"other"}}`,
 	} {
 		body, err := p.Overlay([]byte(payload), nil)
 		require.NoError(t, err, payload)
 		assert.Equal(t, want, string(body))
 	}
-	for _, payload := range []string{`{"cmd":"b"}`, `{"CMD":"b"}`, `{"\u0063md":1}`, `{"topic":"u"}`, `[1]`, `{"x":}`} {
+	for _, payload := range []string{`{"cmd":"b"}`, `{"CMD":"b"}`, `{"\u0063md":1}`, `[1]`, `{"x":}`} {
 		_, err := p.Overlay([]byte(payload), nil)
 		assert.Error(t, err, payload)
 	}
@@ -119,7 +121,7 @@ func FuzzParse(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, p.String(), again.String())
 		require.Equal(t, p.opening, again.opening)
-		require.True(t, json.Valid(append(p.opening, '}')))
+		require.True(t, json.Valid(append(bytes.TrimSuffix(p.opening, []byte(",")), '}')))
 	})
 }
 

@@ -9,8 +9,14 @@ import (
 
 var (
 	errNotObject = errors.New("the message is not a JSON object")
+	errMalformed = errors.New("malformed JSON")
 	errTooDeep   = fmt.Errorf("the message is nested more than %d deep", MaxNesting)
 )
+
+// IsSyntaxError reports whether err says that a message is not a JSON object at all.
+func IsSyntaxError(err error) bool {
+	return errors.Is(err, errNotObject) || errors.Is(err, errMalformed)
+}
 
 // The skip functions return the position after what they passed, or one of these.
 const (
@@ -75,7 +81,7 @@ func (m *members) end(i int) bool {
 }
 
 func (m *members) fail(i int) bool {
-	m.err = fmt.Errorf("malformed JSON from byte %d", i)
+	m.err = fmt.Errorf("%w from byte %d", errMalformed, i)
 	return false
 }
 

@@ -3,6 +3,8 @@ package pattern
 import (
 	"encoding"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -71,3 +73,27 @@ func (s *Shape) has(folded string) bool {
 
 // HasTopic reports whether the type can read a message's topic.
 func (s *Shape) HasTopic() bool { return s.has(TopicKey) }
+
+// CheckType returns an error if no message can both fit p and decode into t.
+func (p *Pattern) CheckType(t reflect.Type) error {
+	if t == nil || ShapeOf(t) == nil && t.Kind() != reflect.Map {
+		return nil
+	}
+	for _, f := range p.Fields {
+		value := f.Value
+		if f.re != nil {
+			value = Value{Kind: String}
+		}
+		err := json.Unmarshal([]byte("{"+quote(f.Key)+":"+value.JSON()+"}"), reflect.New(t).Interface())
+		if misfit, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && (f.re == nil || misfit.Value == "string") {
+			advice := "change the value or the field's type"
+			if misfit.Type.Kind() == reflect.String {
+				advice = "write " + f.Key + ":" + quote(value.Text)
+			}
+			return fmt.Errorf("field %q is a %s in the pattern and a %s in %s, so no call can match: %s", f.Key, kindNames[value.Kind], misfit.Type, t, advice)
+		}
+	}
+	return nil
+}
+
+var kindNames = map[Kind]string{String: "string", Number: "number", Bool: "boolean"}

@@ -1,11 +1,11 @@
 package pattern
 
 import (
-	"errors"
 	"fmt"
+	"iter"
 	"strings"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // Reserved starts the subjects that hosts use among themselves.
@@ -14,55 +14,18 @@ const Reserved = "_PB."
 // CheckTopic reports whether topic is a usable NATS subject, and whether it holds a wildcard.
 func CheckTopic(topic string) (wild bool, err error) {
 	switch {
-	case topic == "":
-		return false, errors.New("the topic is empty")
 	case len(topic) > MaxTopic:
 		return false, fmt.Errorf("the topic has %d bytes, and the limit is %d", len(topic), MaxTopic)
-	case !Printable(topic):
-		return false, errors.New("the topic holds white space or a control character")
 	case strings.HasPrefix(topic, Reserved):
 		return false, fmt.Errorf("topics that start with %q are reserved", Reserved)
 	}
-	ended := false
-	for token := range strings.SplitSeq(topic, ".") {
-		if token == "" {
-			return false, errors.New("the topic has an empty part between dots")
-		}
-		if ended {
-			return false, errors.New("the wildcard > must end the topic")
-		}
-		ended = token == ">"
-		wild = wild || isWildcard(token)
+	if wild, err = wildcard.Check(topic); err != nil {
+		return false, fmt.Errorf("the topic %w", err)
 	}
 	return wild, nil
 }
 
-// Printable reports whether s is safe as one word of the NATS protocol.
-func Printable(s string) bool {
-	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool {
-		return unicode.IsSpace(r) || unicode.IsControl(r)
-	})
-}
-
 func isWildcard(token string) bool { return token == "*" || token == ">" }
-
-// Covers reports whether a subscription to filter receives subject.
-func Covers(filter, subject string) bool {
-	for {
-		want, filterRest, filterMore := strings.Cut(filter, ".")
-		got, subjectRest, subjectMore := strings.Cut(subject, ".")
-		if want == ">" {
-			return true
-		}
-		if want != "*" && want != got {
-			return false
-		}
-		if !filterMore || !subjectMore {
-			return filterMore == subjectMore
-		}
-		filter, subject = filterRest, subjectRest
-	}
-}
 
 // Meet returns a subject that both topics cover, if there is one.
 func Meet(a, b string) (string, bool) {
@@ -79,11 +42,45 @@ func Meet(a, b string) (string, bool) {
 			as[i] = bs[i]
 		}
 	}
-	subject := strings.Join(as, ".")
-	return subject, Covers(a, subject) && Covers(b, subject)
+	return strings.Join(as, "."), wildcard.Overlap(a, b)
 }
 
-// MayBeWild is a quick test that is false for most literal topics and true for all others.
-func MayBeWild(topic string) bool {
-	return strings.IndexByte(topic, '*') >= 0 || strings.IndexByte(topic, '>') >= 0
+// Topics maps topics to values, and finds those that overlap a topic without
+// visiting the others. The zero value is empty.
+type Topics[V any] struct{ all, wild map[string]V }
+
+// Get returns the value of exactly this topic, or the zero value.
+func (t *Topics[V]) Get(topic string) V { return t.all[topic] }
+
+// Set gives a topic its value.
+func (t *Topics[V]) Set(topic string, value V) {
+	if t.all == nil {
+		t.all, t.wild = map[string]V{}, map[string]V{}
+	}
+	if t.all[topic] = value; wildcard.Has(topic) {
+		t.wild[topic] = value
+	}
+}
+
+// Delete takes a topic out.
+func (t *Topics[V]) Delete(topic string) {
+	delete(t.all, topic)
+	delete(t.wild, topic)
+}
+
+// Overlapping yields the values of the topics that share a subject with topic. ">" yields all.
+func (t *Topics[V]) Overlapping(topic string) iter.Seq[V] {
+	return func(yield func(V) bool) {
+		others := t.wild
+		if wildcard.Has(topic) {
+			others = t.all
+		} else if value, ok := t.all[topic]; ok && !yield(value) || len(others) == 0 {
+			return
+		}
+		for other, value := range others {
+			if wildcard.Overlap(other, topic) && !yield(value) {
+				return
+			}
+		}
+	}
 }

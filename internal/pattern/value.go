@@ -84,15 +84,17 @@ func unquote(raw []byte) string {
 	return view(inner)
 }
 
-func quote(s string) string {
+func quote(s string) string { return string(appendQuoted(nil, s)) }
+
+func appendQuoted(dst []byte, s string) []byte {
 	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
-		return `"` + s + `"`
+		return append(append(append(dst, '"'), s...), '"')
 	}
-	var b strings.Builder
+	var b bytes.Buffer
 	enc := json.NewEncoder(&b)
 	enc.SetEscapeHTML(false)
 	_ = enc.Encode(s) // a string always encodes
-	return strings.TrimSuffix(b.String(), "\n")
+	return append(dst, bytes.TrimSpace(b.Bytes())...)
 }
 
 // plainDigits is how many digits a canonical number has before it takes an exponent.

@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/clock"
 )
 
 // The first byte of a shared message says what its frames are. None starts JSON.
@@ -23,26 +26,23 @@ const (
 	Misdirected
 )
 
+// Version is what a host announces that it can read. A reader cannot skip a field
+// that it does not know, so a frame has only the fields of its reader's version.
+// Version 1 added Named.
+const Version = 1
+
 // Overhead is the most that a frame or Patchbay's headers add to a call's Size.
 const Overhead = 128
 
 // ErrMalformed is returned for bytes that are not frames.
 var ErrMalformed = errors.New("malformed shared message")
 
-// Frame is one call, reply or cancellation.
-type Frame struct {
-	ID        uint64
-	Kind      byte // a call's kind or a reply's status
-	Depth     byte
-	Pinned    bool          // run on this host or not at all
-	Unsampled bool          // in a new trace that is not recorded
-	Timeout   time.Duration // time left
-	Only      uint64        // the digest of the one pattern that may run it, or 0
-	Meta      string
-	Aim       string // a relayed call's pattern, as the relay saw it
-	Reply     string // the subject on which the first caller waits
-	Header    nats.Header
-	Body      []byte
+// Head is the part of a frame that is not in its message. A reply's frame has only
+// a message's Header and Body, and a cancellation's only its Reply.
+type Head struct {
+	ID      uint64
+	Code    byte          // a call's kind or a reply's status
+	Timeout time.Duration // time left
 }
 
 const (
@@ -50,18 +50,30 @@ const (
 	flagExtras
 	flagUnsampled
 	flagOnly
+	flagNamed
 )
 
-// Size returns the frame's size without Overhead, in either wire form.
-func (f *Frame) Size() int {
-	n := len(f.Body) + len(f.Meta) + len(f.Aim) + len(f.Reply)
-	if f.Unsampled {
+// Size returns a message's size without Overhead, in either wire form.
+func Size(m *driver.Message) int {
+	n := len(m.Body) + len(m.Meta) + len(m.RelayedFor) + len(m.Reply)
+	if m.Unsampled {
 		n += 72 // as a header
 	}
-	if f.Only != 0 {
+	if m.Only != 0 {
 		n += 40 // as a header
 	}
-	for key, values := range f.Header {
+	if m.Kind != (driver.Kind{}) && kindCode(m.Kind) == namedKind {
+		n += 32 + len(m.Kind.String())
+	}
+	return n + HeaderSize(m.Header)
+}
+
+// HeaderSize returns the size of headers in either wire form.
+func HeaderSize(header nats.Header) (n int) {
+	if len(header) == 0 {
+		return 0 // starting an iteration costs more
+	}
+	for key, values := range header {
 		for _, value := range values {
 			n += len(key) + len(value) + 6
 		}
@@ -69,30 +81,53 @@ func (f *Frame) Size() int {
 	return n
 }
 
-// Append adds f to a message.
-func (f *Frame) Append(dst []byte) []byte {
+// AppendCall adds a call to a shared message, for a host of the given version.
+func AppendCall(dst []byte, id uint64, m *driver.Message, now time.Duration, version int) []byte {
 	var flags byte
-	if f.Pinned {
+	if !m.Reach.Has(driver.OtherHosts) {
 		flags |= flagPinned
 	}
-	if f.Unsampled {
+	if m.Named != 0 && version >= 1 {
+		flags |= flagNamed
+	}
+	return appendFrame(dst, flags, Head{id, kindCode(m.Kind), m.Deadline - now}, m)
+}
+
+// AppendReply adds a reply to a shared message.
+func AppendReply(dst []byte, id uint64, status byte, header nats.Header, body []byte) []byte {
+	return appendFrame(dst, 0, Head{ID: id, Code: status}, &driver.Message{Header: header, Body: body})
+}
+
+// AppendCancel adds the cancellation of a call whose reply would go to inbox.
+func AppendCancel(dst []byte, id uint64, inbox string) []byte {
+	return appendFrame(dst, 0, Head{ID: id}, &driver.Message{Reply: inbox})
+}
+
+func appendFrame(dst []byte, flags byte, head Head, m *driver.Message) []byte {
+	if m.Unsampled {
 		flags |= flagUnsampled
 	}
-	if f.Only != 0 {
+	if m.Only != 0 {
 		flags |= flagOnly
 	}
-	if f.Meta != "" || f.Aim != "" || f.Reply != "" || len(f.Header) > 0 {
+	if m.Meta != "" || m.RelayedFor != "" || m.Reply != "" || len(m.Header) > 0 || head.Code == namedKind {
 		flags |= flagExtras
 	}
-	dst = append(dst, flags, f.Kind, f.Depth)
-	dst = binary.AppendUvarint(dst, f.ID)
-	dst = binary.AppendUvarint(dst, uint64(max(f.Timeout, 0))) //nolint:gosec // not negative
-	if f.Only != 0 {
-		dst = binary.AppendUvarint(dst, f.Only)
+	dst = append(dst, flags, head.Code, m.Depth)
+	dst = binary.AppendUvarint(dst, head.ID)
+	dst = binary.AppendUvarint(dst, uint64(max(head.Timeout, 0)))
+	if m.Only != 0 {
+		dst = binary.AppendUvarint(dst, m.Only)
+	}
+	if flags&flagNamed != 0 {
+		dst = append(dst, m.Named)
 	}
 	if flags&flagExtras != 0 {
-		dst = appendSized(appendSized(appendSized(dst, f.Meta), f.Aim), f.Reply)
-		for key, values := range f.Header {
+		dst = appendSized(appendSized(appendSized(dst, m.Meta), m.RelayedFor), m.Reply)
+		if head.Code == namedKind {
+			dst = appendSized(appendSized(dst, headerKindName), kindText(m.Kind))
+		}
+		for key, values := range m.Header {
 			for _, value := range values {
 				if key != "" {
 					dst = appendSized(appendSized(dst, key), value)
@@ -101,10 +136,10 @@ func (f *Frame) Append(dst []byte) []byte {
 		}
 		dst = append(dst, 0)
 	}
-	return appendSized(dst, f.Body)
+	return appendSized(dst, m.Body)
 }
 
-func appendSized[T string | []byte](dst []byte, v T) []byte {
+func appendSized[T ~string | []byte](dst []byte, v T) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(v))), v...)
 }
 
@@ -122,37 +157,60 @@ func NewReader(data []byte, want byte) Reader {
 	return Reader{rest: data[1:]}
 }
 
-// Next fills f. It returns false at the end and when Err is set.
-func (r *Reader) Next(f *Frame) bool {
+// Next reads a frame. It returns false at the end and when Err is set. For a call, Finish does the rest.
+func (r *Reader) Next(head *Head, m *driver.Message) bool {
 	if len(r.rest) == 0 {
 		return false
 	}
-	if len(r.rest) < 3 {
-		r.fail()
-		return false
+	flags := r.byte()
+	head.Code = r.byte()
+	*m = driver.Message{Depth: r.byte(), Unsampled: flags&flagUnsampled != 0, Reach: driver.Actions | driver.OtherHosts}
+	if flags&flagPinned != 0 {
+		m.Reach = driver.Actions
 	}
-	flags := r.rest[0]
-	*f = Frame{Kind: r.rest[1], Depth: r.rest[2], Pinned: flags&flagPinned != 0, Unsampled: flags&flagUnsampled != 0}
-	r.rest = r.rest[3:]
-	f.ID = r.number()
-	f.Timeout = time.Duration(min(r.number(), 1<<62)) //nolint:gosec // capped
+	head.ID = r.number()
+	head.Timeout = time.Duration(min(r.number(), uint64(clock.Forever)))
 	if flags&flagOnly != 0 {
-		f.Only = r.number()
+		m.Only = r.number()
+	}
+	if flags&flagNamed != 0 {
+		m.Named = r.byte()
 	}
 	if flags&flagExtras != 0 {
-		f.Meta, f.Aim, f.Reply = string(r.sized()), string(r.sized()), string(r.sized())
+		m.Meta, m.RelayedFor, m.Reply = driver.Meta(r.sized()), string(r.sized()), string(r.sized())
 		for key := r.sized(); len(key) > 0; key = r.sized() {
-			if f.Header == nil {
-				f.Header = nats.Header{}
+			if m.Header == nil {
+				m.Header = nats.Header{}
 			}
-			f.Header.Add(string(key), string(r.sized()))
+			m.Header.Add(string(key), string(r.sized()))
 		}
 	}
-	f.Body = r.sized()
+	m.Body = r.sized()
 	return r.Err == nil
 }
 
+// Finish gives a call that arrived at a given time its kind and its deadline.
+func (head *Head) Finish(m *driver.Message, now time.Duration) (err error) {
+	if head.Timeout > 0 {
+		m.Deadline = now + head.Timeout
+	}
+	if head.Code != 0 {
+		m.Kind, err = readKind(head.Code, m.Header.Get(headerKindName))
+		delete(m.Header, headerKindName)
+	}
+	return err
+}
+
 func (r *Reader) fail() { r.rest, r.Err = nil, ErrMalformed }
+
+func (r *Reader) byte() (b byte) {
+	if len(r.rest) == 0 {
+		r.fail()
+		return 0
+	}
+	b, r.rest = r.rest[0], r.rest[1:]
+	return b
+}
 
 func (r *Reader) number() uint64 {
 	v, n := binary.Uvarint(r.rest)

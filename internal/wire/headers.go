@@ -8,67 +8,94 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/clock"
 )
 
-// CallHeader returns the headers that carry f on the topic subject.
-func (f *Frame) CallHeader() nats.Header {
-	if len(f.Header) == 0 && f.Timeout == 0 && f.Depth == 0 && f.Meta == "" && f.Kind == 0 && f.Only == 0 && !f.Unsampled {
-		return nil
+// CallHeader returns the headers that carry a message on the topic subject.
+func CallHeader(m *driver.Message, now time.Duration) (h nats.Header) {
+	set := func(key, value string) {
+		if h == nil {
+			h = make(nats.Header, len(m.Header)+2)
+		}
+		h.Set(key, value)
 	}
-	h := make(nats.Header, len(f.Header)+2)
-	if f.Unsampled {
-		h.Set("traceparent", fmt.Sprintf("00-%016x%016x-%016x-00", rand.Uint64()|1, rand.Uint64(), rand.Uint64()|1))
+	if m.Unsampled {
+		set("traceparent", fmt.Sprintf("00-%016x%016x-%016x-00", rand.Uint64()|1, rand.Uint64(), rand.Uint64()|1))
 	}
-	maps.Copy(h, f.Header)
-	if f.Timeout > 0 {
-		h.Set(HeaderTimeout, strconv.FormatInt(max(f.Timeout.Microseconds(), 1), 10)+"us")
+	if len(m.Header) > 0 && h == nil {
+		h = make(nats.Header, len(m.Header)+2)
 	}
-	if f.Depth > 0 {
-		h.Set(HeaderDepth, strconv.Itoa(int(f.Depth)))
+	maps.Copy(h, m.Header)
+	event := m.Kind == driver.Event
+	if !event {
+		set(HeaderTimeout, strconv.FormatInt(max((m.Deadline-now).Microseconds(), 1), 10)+"us")
 	}
-	if f.Kind > 0 {
-		h.Set(HeaderKind, strconv.Itoa(int(f.Kind)))
+	// The lack of a reply subject marks an event. Its code says that it is for listeners only.
+	if code := kindCode(m.Kind); code != 0 && (!event || !m.Reach.Has(driver.Actions)) {
+		if set(HeaderKind, strconv.Itoa(int(code))); code == namedKind {
+			set(headerKindName, kindText(m.Kind))
+		}
 	}
-	if f.Only != 0 {
-		h.Set(HeaderOnly, strconv.FormatUint(f.Only, 16))
+	if m.Depth > 0 {
+		set(HeaderDepth, strconv.Itoa(int(m.Depth)))
 	}
-	if f.Meta != "" {
-		h.Set(HeaderMeta, f.Meta)
+	if m.Named > 0 {
+		set(headerNamed, strconv.Itoa(int(m.Named)))
+	}
+	if m.Only != 0 {
+		set(HeaderOnly, strconv.FormatUint(m.Only, 16))
+	}
+	if m.Meta != "" {
+		set(HeaderMeta, string(m.Meta))
 	}
 	return h
 }
 
-// ReadCall fills f from a message on the topic subject. It leaves msg's headers as they are.
-func (f *Frame) ReadCall(msg *nats.Msg) (err error) {
-	*f = Frame{Body: msg.Data, Reply: msg.Reply}
+// ReadCall fills m from a message on the topic subject. It leaves msg's headers as they are.
+func ReadCall(m *driver.Message, msg *nats.Msg) (err error) {
+	*m = driver.Message{Topic: msg.Subject, Body: msg.Data, Reply: msg.Reply, Reach: driver.Actions | driver.OtherHosts}
+	var code byte
 	for key, values := range msg.Header {
 		switch value := msg.Header.Get(key); key {
 		case HeaderMeta:
-			f.Meta = value
+			m.Meta = driver.Meta(value)
 		case HeaderDepth:
-			f.Depth, err = smallNumber(key, value)
+			m.Depth, err = smallNumber(key, value)
+		case headerNamed:
+			m.Named, err = smallNumber(key, value)
 		case HeaderKind:
-			f.Kind, err = smallNumber(key, value)
+			code, err = smallNumber(key, value)
+		case headerKindName:
 		case HeaderOnly:
-			if f.Only, err = strconv.ParseUint(value, 16, 64); err != nil {
-				return fmt.Errorf("header %s must be up to 16 hexadecimal digits", key)
+			if m.Only, err = strconv.ParseUint(value, 16, 64); err != nil {
+				err = fmt.Errorf("header %s must be up to 16 hexadecimal digits", key)
 			}
 		case HeaderTimeout:
-			if f.Timeout, err = time.ParseDuration(value); err != nil || f.Timeout <= 0 {
-				return fmt.Errorf("header %s must be a positive duration, such as 500ms", key)
+			timeout, bad := time.ParseDuration(value)
+			if m.Deadline = clock.Now() + min(timeout, clock.Forever); bad != nil || timeout <= 0 {
+				err = fmt.Errorf("header %s must be a positive duration, such as 500ms", key)
 			}
-			f.Timeout = min(f.Timeout, 1<<62)
 		default:
-			if f.Header == nil {
-				f.Header = nats.Header{}
+			if m.Header == nil {
+				m.Header = nats.Header{}
 			}
-			f.Header[key] = values
+			m.Header[key] = values
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return nil
+	switch {
+	case msg.Reply == "":
+		if m.Kind = driver.Event; code != 0 {
+			m.Reach = driver.Listeners
+		}
+	case code > 1:
+		m.Kind, err = readKind(code, msg.Header.Get(headerKindName))
+	}
+	return err
 }
 
 func smallNumber(key, value string) (byte, error) {

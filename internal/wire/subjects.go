@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/patchbay-go/patchbay/internal/pattern"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // Headers of calls on the topic subject.
@@ -16,7 +17,9 @@ const (
 	HeaderKind    = "Patchbay-Kind"
 	HeaderOnly    = "Patchbay-Only"
 	HeaderHost    = "Patchbay-Host"
-	HeaderError   = "Patchbay-Error"
+
+	headerKindName = "Patchbay-Kind-Name"
+	headerNamed    = "Patchbay-Named"
 )
 
 // Verbs of the subjects _PB.<verb>.<addressee>.<topic>. The topic comes last,
@@ -55,4 +58,41 @@ func IsName(s string) bool {
 // NotInName reports whether a name cannot hold r.
 func NotInName(r rune) bool {
 	return r != '-' && r != '_' && (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
+}
+
+// ToName makes any text into a name, or "".
+func ToName(s string) string {
+	name := strings.Join(strings.FieldsFunc(s, NotInName), "-")
+	return name[:min(len(name), 128)]
+}
+
+// ListenerQueue starts the names of listeners' default queue groups.
+const ListenerQueue = "patchbay.on."
+
+// Keys of the metadata in a host's answers to NATS micro's discovery. Package core describes them.
+const (
+	InfoPattern  = "patchbay.pattern"
+	InfoKind     = "patchbay.kind"
+	InfoReserved = "patchbay.reserved"
+	InfoOmitted  = "patchbay.omitted"
+)
+
+// Publishable returns a topic itself or, since nobody can publish to a wildcard,
+// the subject that stands for the wildcard topics with its first part.
+func Publishable(topic string) string {
+	if !wildcard.Has(topic) {
+		return topic
+	}
+	if first, _, _ := strings.Cut(topic, "."); first != "*" && first != ">" {
+		return Wild + "." + first
+	}
+	return Wild
+}
+
+// WildSubjects lists the Publishable subjects of the wildcard topics that can overlap topic.
+func WildSubjects(topic string) []string {
+	if first, _, nested := strings.Cut(topic, "."); nested || first == ">" {
+		return []string{Wild, Wild + "." + first}
+	}
+	return []string{Wild}
 }

@@ -45,7 +45,7 @@ func New(h *core.Host, cfg Config) (*API, error) {
 	if err := core.Decorate(h, api); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(h.OnRoute(api.bind), h.Hook(core.Hook{Name: "asyncapi", Open: api.warn})); err != nil {
+	if err := h.Hook(core.Hook{Name: "asyncapi", Route: api.bind, Open: api.warn}); err != nil {
 		return nil, err
 	}
 	return api, nil

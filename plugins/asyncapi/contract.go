@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // contract is the operations that a file has a service receive.
@@ -90,17 +90,17 @@ func compareSubjects(described, served string) int {
 }
 
 // allows asks the host's own matcher whether a pattern's field fits a value.
-func allows(f core.Field, value any) bool {
+func allows(f driver.Field, value any) bool {
 	want := string(f.Value)
 	if f.Value == nil {
 		want = "/" + f.Regexp + "/"
 	}
-	var matcher core.Matcher[bool]
+	var matcher driver.Matcher[bool]
 	body, err := json.Marshal(object{"field": value})
 	if err != nil || matcher.Add("topic:t,field:"+want, true) != nil {
 		return false
 	}
-	_, fits := matcher.Best(&core.Request{Topic: "t", Body: body})
+	_, fits := matcher.Best("t", body)
 	return fits
 }
 

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/mod/semver"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/discovery"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
@@ -20,12 +21,12 @@ import (
 // discovery and of the account's durable subscriptions, with warnings about what
 // it leaves out. It waits for one more answer as long as wait says.
 func Discover(ctx context.Context, h *core.Host, wait time.Duration) (_ Document, warnings []string, _ error) {
-	services, warnings, err := h.Discover(ctx, core.Query{Quiet: wait})
+	services, warnings, err := discovery.Services(ctx, h, discovery.Query{Quiet: wait})
 	if err != nil {
 		return Document{}, nil, err
 	}
 	// The order of arrival has no part in the document, and a service's newest version speaks for it.
-	slices.SortFunc(services, func(a, b core.Service) int {
+	slices.SortFunc(services, func(a, b discovery.Service) int {
 		return cmp.Or(cmp.Compare(a.Instance.Service, b.Instance.Service), semver.Compare("v"+b.Version, "v"+a.Version), cmp.Compare(a.Instance.ID, b.Instance.ID))
 	})
 	var endpoints []endpoint

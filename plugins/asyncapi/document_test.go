@@ -22,6 +22,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/asyncapi"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
@@ -219,7 +220,7 @@ func TestDescribesTheRunningSystem(t *testing.T) {
 	own := asJSON(t, describe(t, server.Host(t, "shop", plugin(asyncapi.Config{}), shop(asListed))))
 	server.Host(t, "shop", plugin(asyncapi.Config{}), shop(slices.Reverse))
 	server.Host(t, "bare", func(h *core.Host) error {
-		return errOf(h.Add("topic:bare", nothing, core.Note("patchbay.schema.in", "{")))
+		return errOf(h.Add("topic:bare", nothing, core.Attach(driver.Note{Key: "patchbay.schema.in", Value: "{"})))
 	})
 	service, err := micro.AddService(nc, micro.Config{Name: "plain", Version: "1.0.0", Endpoint: &micro.EndpointConfig{
 		Subject: "echo", Handler: micro.HandlerFunc(func(micro.Request) {}), Metadata: map[string]string{"key": "hunter2"},

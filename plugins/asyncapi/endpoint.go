@@ -5,6 +5,7 @@ import (
 	"reflect"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
@@ -30,8 +31,8 @@ type endpoint struct {
 	service, kind  string
 	subject, queue string
 	pattern        string
-	fields         []core.Field // all but the topic
-	binary         bool         // its chunks or stored messages need not be JSON
+	fields         []driver.Field // all but the topic
+	binary         bool           // its chunks or stored messages need not be JSON
 	in, out        schema.Schema
 }
 
@@ -54,7 +55,7 @@ func endpointOf(service string, route core.RouteInfo) (endpoint, bool) {
 	case route.Notes[noteStream] != "":
 		e.kind, e.binary = kindStream, route.Notes[noteStream] == "bytes"
 	}
-	if _, fields, err := core.ParsePattern(route.Pattern); err == nil {
+	if _, fields, err := driver.ParsePattern(route.Pattern); err == nil {
 		e.fields = fields[1:]
 	}
 	return e, true

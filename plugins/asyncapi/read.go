@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // readContract returns the operations that a file has a service receive, or all that is wrong with it.
@@ -142,7 +142,7 @@ func (r *reading) add(op operation, source node, messages []node) {
 	}
 	if op.kind, op.pattern = source.get(extensionKind).text(), source.get(extensionPattern).text(); op.pattern != "" {
 		var err error
-		if op.pattern, _, err = core.ParsePattern(op.pattern); r.fail(op.name, err) {
+		if op.pattern, _, err = driver.ParsePattern(op.pattern); r.fail(op.name, err) {
 			return
 		}
 	}
@@ -226,8 +226,8 @@ func queueIn(layers []node) (queue string, _ error) {
 			continue
 		}
 		switch queue = given.text(); {
-		case len(queue) > core.MaxQueueName:
-			return "", fmt.Errorf("the queue %.40q… has %d characters, and the limit is %d", queue, len(queue), core.MaxQueueName)
+		case len(queue) > driver.MaxQueueName:
+			return "", fmt.Errorf("the queue %.40q… has %d characters, and the limit is %d", queue, len(queue), driver.MaxQueueName)
 		case queue == "":
 			return "", cmp.Or(given.err, errors.New("the queue must be text, and not empty"))
 		case strings.ContainsFunc(queue, unicode.IsSpace):

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 func FuzzContract(f *testing.F) {
@@ -24,7 +25,7 @@ func FuzzContract(f *testing.F) {
 		}
 		c, _ := contractOf(node{value: value, files: map[string]any{"": value}}, "shop")
 		queue, _ := c.queueFor(e)
-		require.LessOrEqual(t, len(queue), core.MaxQueueName)
+		require.LessOrEqual(t, len(queue), driver.MaxQueueName)
 		for _, op := range c {
 			require.ErrorContains(t, op.check(nil), "has no route")
 		}

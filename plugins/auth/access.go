@@ -10,48 +10,53 @@ import (
 	"unicode"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Note is the key under which discovery shows what a route needs: "public", or
 // "bearer" and its scopes, separated by spaces.
 const Note = "patchbay.auth"
 
-// access is what a route needs. The zero value needs a token.
-type access struct {
-	open   bool
-	scopes []string
+// guardName is the name of the plugin's driver.Guard, whose Needs are scopes.
+const guardName = "auth"
+
+func need(scopes []string) driver.Guard {
+	return driver.Guard{Name: guardName, Needs: slices.Clone(scopes), Inherited: true}
 }
 
-// mark is one of a route's declarations.
-type mark access
-
 // Scopes makes a route need all of the scopes, besides any that it already needs.
-func Scopes(scopes ...string) core.Option { return core.Attach(mark{scopes: slices.Clone(scopes)}) }
+// Its special cases need them too. A host without the plugin refuses to serve the route.
+func Scopes(scopes ...string) core.Option { return core.Attach(need(scopes)) }
 
-// Public lets callers without a token reach a route, unless it also has scopes.
-// A token that is sent is still checked.
-func Public() core.Option { return core.Attach(mark{open: true}) }
+// Public lets callers without a token reach a route, unless it also has scopes of its
+// own. A special case with it inherits nothing. A token that is sent is still checked.
+func Public() core.Option { return core.Attach(public) }
 
-// protect settles a route's needs from its marks and the rules. They depend on
+var public = driver.Guard{Name: guardName, Waived: true}
+
+// protect settles a route's needs from its options and the rules. They depend on
 // the route that runs, never on the message, so no payload can talk its way around them.
-func (a *Auth) protect(route *core.Route) ([]core.RouteOption, error) {
-	info, marks := route.Info(), core.AllAttached[mark](route)
+func (a *Auth) protect(route *core.Route) (opts []core.RouteOption, _ error) {
+	info := route.Info()
+	guards := slices.DeleteFunc(info.Guards, func(g driver.Guard) bool { return g.Name != guardName })
 	for _, r := range a.rules {
-		if r.covers(info) {
-			marks = append(marks, mark{r.Public, r.Scopes})
+		if r.covers(info) && r.Public {
+			guards = append(guards, public)
+		} else if r.covers(info) {
+			guards = append(guards, need(r.Scopes))
 		}
 	}
-	need := access{open: info.Local}
-	for _, m := range marks {
-		need = access{need.open || m.open, append(need.scopes, m.scopes...)}
+	var scopes []string
+	open := info.Local
+	for _, g := range guards {
+		opts, open, scopes = append(opts, core.Attach(g)), open || g.Waived, append(scopes, g.Needs...)
 	}
-	need.scopes = slices.Compact(slices.Sorted(slices.Values(need.scopes)))
-	need.open = need.open && len(need.scopes) == 0
 	note := "public"
-	if !need.open {
-		note = strings.Join(append([]string{"bearer"}, need.scopes...), " ")
+	if !open || len(scopes) > 0 {
+		opts = append(opts, Scopes())
+		note = strings.Join(append([]string{"bearer"}, slices.Compact(slices.Sorted(slices.Values(scopes)))...), " ")
 	}
-	return []core.RouteOption{core.Attach(need), core.Note(Note, note)}, checkScopes(need.scopes)
+	return append(opts, core.Attach(driver.Note{Key: Note, Value: note})), checkScopes(scopes)
 }
 
 func checkScopes(scopes []string) error {
@@ -66,12 +71,12 @@ func checkScopes(scopes []string) error {
 type rule struct {
 	Rule
 	topic  []string
-	fields []core.Field
+	fields []driver.Field
 }
 
 func parseRules(list []Rule) (rules []rule, problems error) {
 	for i, r := range list {
-		_, fields, err := core.ParsePattern(r.Pattern)
+		_, fields, err := driver.ParsePattern(r.Pattern)
 		if r.Public == (len(r.Scopes) > 0) {
 			err = errors.Join(err, errors.New("set either scopes or public"))
 		}
@@ -84,14 +89,14 @@ func parseRules(list []Rule) (rules []rule, problems error) {
 	return rules, problems
 }
 
-func topicParts(fields []core.Field) []string {
+func topicParts(fields []driver.Field) []string {
 	return strings.Split(string(fields[0].Value[1:len(fields[0].Value)-1]), ".")
 }
 
 func (r *rule) covers(route core.RouteInfo) bool {
-	_, fields, _ := core.ParsePattern(route.Pattern) // the host has parsed it
+	_, fields, _ := driver.ParsePattern(route.Pattern) // the host has parsed it
 	for _, want := range r.fields {
-		if !slices.ContainsFunc(fields, func(f core.Field) bool {
+		if !slices.ContainsFunc(fields, func(f driver.Field) bool {
 			return f.Key == want.Key && f.Regexp == want.Regexp && bytes.Equal(f.Value, want.Value)
 		}) {
 			return false

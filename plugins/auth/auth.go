@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Plugin enables the package under the ID "auth".
@@ -44,8 +45,10 @@ func New(host *core.Host, cfg Config) (*Auth, error) {
 	if err := core.Decorate(host, a); err != nil {
 		return nil, err
 	}
-	hook := core.Hook{Name: "auth", Start: a.start, Open: a.warnOfIdleRules, Stop: v.keys.stop}
-	return a, errors.Join(host.Use(a.guard), host.UseCaller(a.forward), host.OnRoute(a.protect), host.Hook(hook))
+	return a, host.Hook(core.Hook{
+		Name: "auth", Start: a.start, Open: a.warnOfIdleRules, Stop: v.keys.stop, Route: a.protect,
+		Stage: driver.StageAuthorize, Blind: true, Serve: a.guard, Call: a.forward, Enforces: guardName,
+	})
 }
 
 // From returns the host's plugin, if it has one.
@@ -91,18 +94,19 @@ func (a *Auth) Verify(ctx context.Context, token string) (Claims, error) {
 
 func (a *Auth) guard(next core.Handler) core.Handler {
 	return func(ctx context.Context, req *core.Request) (any, error) {
-		need, _ := core.Attached[access](req)
+		need, guarded := a.host.Driver().Guard(req.Route, guardName)
+		open := !guarded || need.Open()
 		// Anyone can claim a kind, so it counts only from this host.
 		if req.Kind == core.KindDurable && req.InProcess {
 			var err error
 			if ctx, err = a.actAsService(ctx); err != nil {
 				return nil, err
 			}
-			need.open = len(need.scopes) == 0
+			open = len(need.Needs) == 0
 		}
 		token := tokenOf(ctx)
 		if token == "" {
-			if !need.open {
+			if !open {
 				return nil, ErrUnauthenticated.Withf("the call has no token")
 			}
 			if ctx.Value(claimsKey{}) != nil { // a delivery sees the values of whoever subscribed
@@ -114,8 +118,8 @@ func (a *Auth) guard(next core.Handler) core.Handler {
 		if err != nil {
 			return nil, err
 		}
-		if i := slices.IndexFunc(need.scopes, func(s string) bool { return !claims.HasScope(s) }); i >= 0 {
-			return nil, ErrDenied.Withf("the token lacks the scope %q", need.scopes[i])
+		if i := slices.IndexFunc(need.Needs, func(s string) bool { return !claims.HasScope(s) }); i >= 0 {
+			return nil, ErrDenied.Withf("the token lacks the scope %q", need.Needs[i])
 		}
 		return next(context.WithValue(ctx, claimsKey{}, claims), req)
 	}

@@ -202,7 +202,7 @@ func TestACallerCannotPassForADurableDelivery(t *testing.T) {
 	t.Parallel()
 	s := patchbaytest.NewServer(t)
 	s.Host(t, "service", guarded(shared), who("topic:t"))
-	assert.ErrorIs(t, s.Host(t, "caller").Act(t.Context(), "topic:t", nil, nil, core.As(core.KindDurable)), auth.ErrUnauthenticated)
+	assert.ErrorIs(t, s.Host(t, "caller").Act(t.Context(), "topic:t", nil, nil, core.Attach(core.KindDurable)), auth.ErrUnauthenticated)
 }
 
 func TestTheGatewaysBearerHeader(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
@@ -22,7 +23,7 @@ const (
 // action is what is known about one action that a route can reach.
 type action struct {
 	core.Entry
-	fields   []core.Field
+	fields   []driver.Field
 	general  bool // every request of the route fits it
 	approval *approval
 	description
@@ -42,13 +43,13 @@ type catalog struct {
 	types   map[string]schema.Schema // by folded key
 }
 
-func (c *catalog) has(w core.Winner) bool {
+func (c *catalog) has(w driver.Winner) bool {
 	a := c.actions[w.Pattern]
 	return a != nil && (w.Holder.ID == "" || slices.Contains(a.Holders, w.Holder))
 }
 
 func (c *catalog) typeOf(name string) schema.Schema {
-	if s, ok := c.types[core.FoldKey(name)]; ok {
+	if s, ok := c.types[driver.FoldKey(name)]; ok {
 		return s
 	}
 	return c.main.in.Field(name) // a map's values have a type too
@@ -58,11 +59,11 @@ func (c *catalog) typeOf(name string) schema.Schema {
 func (g *Gateway) catalogOf(ctx context.Context, rt *route) *catalog {
 	c := rt.catalog.Load()
 	if c == nil {
-		return g.learn(ctx, rt, core.Winner{})
+		return g.learn(ctx, rt, driver.Winner{})
 	}
 	if time.Since(c.at) > catalogLife && g.connected() && rt.refreshing.TryLock() {
 		defer rt.refreshing.Unlock()
-		return g.refresh(ctx, rt, core.Winner{})
+		return g.refresh(ctx, rt, driver.Winner{})
 	}
 	return c
 }
@@ -71,7 +72,7 @@ func (g *Gateway) catalogOf(ctx context.Context, rt *route) *catalog {
 func (g *Gateway) connected() bool { return g.host.Conn() == nil || g.host.Conn().IsConnected() }
 
 // learn returns a catalog that has the winner. A new instance may have new types.
-func (g *Gateway) learn(ctx context.Context, rt *route, w core.Winner) *catalog {
+func (g *Gateway) learn(ctx context.Context, rt *route, w driver.Winner) *catalog {
 	rt.refreshing.Lock()
 	defer rt.refreshing.Unlock()
 	if c := rt.catalog.Load(); c != nil && (w.Pattern == "" || c.has(w)) {
@@ -80,7 +81,7 @@ func (g *Gateway) learn(ctx context.Context, rt *route, w core.Winner) *catalog 
 	return g.refresh(ctx, rt, w)
 }
 
-func (g *Gateway) refresh(ctx context.Context, rt *route, w core.Winner) *catalog {
+func (g *Gateway) refresh(ctx context.Context, rt *route, w driver.Winner) *catalog {
 	// Other requests share the result, so one client's leaving must not spoil it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), describeTime)
 	defer cancel()
@@ -125,7 +126,7 @@ func (g *Gateway) refresh(ctx context.Context, rt *route, w core.Winner) *catalo
 func typesOf(rt *route, actions []*action) map[string]schema.Schema {
 	types := map[string]schema.Schema{}
 	offer := func(name string, s schema.Schema) {
-		if key := core.FoldKey(name); types[key].Type() == "" && s != nil {
+		if key := driver.FoldKey(name); types[key].Type() == "" && s != nil {
 			types[key] = s
 		}
 	}

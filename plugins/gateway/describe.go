@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/discovery"
 	"github.com/patchbay-go/patchbay/schema"
 	"github.com/patchbay-go/patchbay/wildcard"
 )
@@ -19,7 +21,7 @@ type describer struct {
 }
 
 // candidates lists the actions that can win a request of rt, the most specific first.
-func (d *describer) candidates(ctx context.Context, rt *route, w core.Winner) (actions []*action) {
+func (d *describer) candidates(ctx context.Context, rt *route, w driver.Winner) (actions []*action) {
 	// With no table, as before Start, the host's own routes are what there is to know.
 	entries, _ := d.host.Table(ctx, rt.filter())
 	hold := func(pattern string, holder core.Instance) {
@@ -40,7 +42,7 @@ func (d *describer) candidates(ctx context.Context, rt *route, w core.Winner) (a
 		}
 	}
 	for _, e := range entries {
-		_, fields, err := core.ParsePattern(e.Pattern)
+		_, fields, err := driver.ParsePattern(e.Pattern)
 		if err != nil {
 			continue
 		}
@@ -73,7 +75,7 @@ func (d *describer) describe(ctx context.Context, a *action, holder core.Instanc
 }
 
 func (d *describer) discover(ctx context.Context, holder core.Instance) (map[string]core.RouteInfo, error) {
-	services, _, err := d.host.Discover(ctx, core.Query{Instance: holder})
+	services, _, err := discovery.Services(ctx, d.host, discovery.Query{Instance: holder})
 	routes := map[string]core.RouteInfo{}
 	for _, service := range services {
 		for _, r := range service.Routes {

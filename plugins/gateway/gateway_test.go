@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/gateway"
 	"github.com/patchbay-go/patchbay/schema"
@@ -79,7 +80,7 @@ func TestTypesFollowAServiceThatStartsLateOrChanges(t *testing.T) {
 	} {
 		service := s.Host(t, "shop", schema.Publish, action)
 		require.Eventually(t, func() bool {
-			w, _ := c.host.Winner(t.Context(), "topic:shop,cmd:find", nil)
+			w, _ := c.host.Driver().Winner(t.Context(), "topic:shop,cmd:find", nil)
 			return w.Holder.ID == service.ID()
 		}, patience, tick)
 		assert.Equal(t, want, c.do("POST /7", "").body)
@@ -102,7 +103,7 @@ func TestErrorsShowNoInternalText(t *testing.T) {
 		"plain":    {errors.New(secret), 500, ""},
 		"own-5xx":  {core.NewError(503, secret, secret).WithDetails(secret), 503, ""},
 		"odd-code": {core.NewError(200, secret, secret), 500, ""},
-		"foreign":  {core.NewError(402, core.NameServiceError, secret).WithDetails(secret), 402, ""},
+		"foreign":  {core.NewError(402, driver.ErrService.Name, secret).WithDetails(secret), 402, ""},
 		"panic":    {status: 500}, "nested": {status: 502}, "huge": {status: 502}, "slow": {status: 504},
 	}
 	cfg := gateway.Config{Routes: routes{{Path: "/{how}", Pattern: "topic:t,cmd:fail"}, {Path: "/slow", Pattern: "topic:t,cmd:fail,how:slow", Timeout: 50 * time.Millisecond}}}
@@ -157,7 +158,7 @@ func TestAPlainMicroServiceCanBeExposed(t *testing.T) {
 	require.NoError(t, errors.Join(err, nc.Flush()))
 	defer service.Stop() //nolint:errcheck // the connection closes next
 	c := clientOf(t, s.Host(t, "gateway", exposing(gateway.Config{Routes: routes{{Path: "/{n}", Pattern: "topic:old", Types: map[string]string{"n": "number"}}}})))
-	assert.JSONEq(t, `{"topic":"old","n":1}`, c.do("POST /1", "").body)
+	assert.JSONEq(t, `{"n":1}`, c.do("POST /1", "").body)
 }
 
 func TestWithoutTheRoutingTableOnlyUncheckedRoutesWork(t *testing.T) {

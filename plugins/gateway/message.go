@@ -15,6 +15,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
@@ -43,7 +44,7 @@ func (rt *route) payload(r *http.Request, body []byte, types *catalog) (core.Raw
 		if err != nil {
 			o.err = badField(name, err.Error())
 		} else if o.add(name, value) {
-			o.inURL[core.FoldKey(name)] = value
+			o.inURL[driver.FoldKey(name)] = value
 		}
 	}
 	for _, name := range rt.names {
@@ -71,7 +72,7 @@ type object struct {
 }
 
 func (o *object) add(name string, value []byte) (added bool) {
-	key := core.FoldKey(name)
+	key := driver.FoldKey(name)
 	earlier, repeated := o.inURL[key]
 	switch {
 	case o.err != nil:

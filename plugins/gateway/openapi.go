@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
@@ -116,8 +117,8 @@ func (d *document) inputs(op tree, name string, rt *route, known *catalog) {
 		return slices.ContainsFunc(rt.names, func(name string) bool { return strings.EqualFold(name, key) })
 	}
 	filled := func(key string) bool {
-		_, listed := rt.listed[core.FoldKey(key)]
-		return listed || core.FoldKey(key) == "topic" || inPath(key)
+		_, listed := rt.listed[driver.FoldKey(key)]
+		return listed || driver.FoldKey(key) == "topic" || inPath(key)
 	}
 	var parameters []tree
 	parameter := func(key, place string, required bool) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/gateway"
 )
@@ -31,7 +32,7 @@ var (
 	}}
 	describedActions = []setup{
 		echoes[search]("topic:shop,cmd:find"), echoes[category]("topic:shop,cmd:put"), echoes[feed]("topic:shop,cmd:unlisted"),
-		named("topic:shop,cmd:remove", core.Note("patchbay.auth", "bearer files:write")), feeds(nil),
+		named("topic:shop,cmd:remove", core.Attach(driver.Note{Key: "patchbay.auth", Value: "bearer files:write"})), feeds(nil),
 	}
 )
 

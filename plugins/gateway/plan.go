@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 )
 
@@ -27,26 +28,26 @@ type approval struct {
 func (rt *route) approve(pattern string) *approval {
 	options := func(timeout core.CallOption) []core.CallOption {
 		if rt.unchecked() {
-			return []core.CallOption{core.External(), timeout}
+			return []core.CallOption{core.Attach(driver.External), timeout}
 		}
-		return []core.CallOption{core.External(), timeout, core.Only(pattern)}
+		return []core.CallOption{core.Attach(driver.External), timeout, core.Only(pattern)}
 	}
-	return &approval{pattern, options(core.Timeout(rt.actTimeout)), options(core.Timeout(rt.Timeout))}
+	return &approval{pattern, options(core.Timeout(rt.actTimeout)), options(core.Timeout(cmp.Or(rt.Timeout, requestmany.Forever)))}
 }
 
 // rival returns the action that won a call which was meant for another, and so did not run.
-func (a *approval) rival(err error) (core.Winner, bool) {
+func (a *approval) rival(err error) (driver.Winner, bool) {
 	e, ok := errors.AsType[*core.Error](err)
-	if !ok || !e.NotRun || e.Name != core.ErrNotFound.Name || len(e.Hops) != 1 || e.Hops[0].Pattern == a.pattern {
-		return core.Winner{}, false
+	if !ok || !e.NotRun || !e.Same(core.ErrNotFound) || len(e.Hops) != 1 || e.Hops[0].Pattern == a.pattern {
+		return driver.Winner{}, false
 	}
 	hop := e.Hops[0]
-	return core.Winner{Pattern: hop.Pattern, Holder: core.Instance{ID: hop.Instance, Service: hop.Service}}, true
+	return driver.Winner{Pattern: hop.Pattern, Holder: core.Instance{ID: hop.Instance, Service: hop.Service}}, true
 }
 
 // plan makes a request's message, and checks that it leads to an action that the
 // route exposes. The rival of an earlier try, if there was one, is newer than the table.
-func (g *Gateway) plan(ctx context.Context, r *http.Request, rt *route, body []byte, rival core.Winner) (c call, err error) {
+func (g *Gateway) plan(ctx context.Context, r *http.Request, rt *route, body []byte, rival driver.Winner) (c call, err error) {
 	if c.pattern, err = rt.act(r); err != nil {
 		return c, err
 	}
@@ -57,7 +58,7 @@ func (g *Gateway) plan(ctx context.Context, r *http.Request, rt *route, body []b
 		}
 		// An unchecked route works without access to the routing table.
 		if rival.Pattern == "" && !rt.unchecked() {
-			if winner, err = g.host.Winner(ctx, c.pattern, c.payload); err != nil {
+			if winner, err = g.host.Driver().Winner(ctx, c.pattern, c.payload); err != nil {
 				return c, err
 			}
 		}
@@ -81,7 +82,7 @@ func (g *Gateway) plan(ctx context.Context, r *http.Request, rt *route, body []b
 }
 
 func (g *Gateway) exposes(rt *route, pattern string) bool {
-	if _, fields, err := core.ParsePattern(pattern); err == nil && rt.allows(fields) {
+	if _, fields, err := driver.ParsePattern(pattern); err == nil && rt.allows(fields) {
 		return true
 	}
 	g.warn(rt, "refused a request that leads to an action that the route does not expose", "pattern", pattern)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 const problemType = "application/problem+json"
@@ -36,11 +37,11 @@ func (g *Gateway) problemOf(rt *route, err error) *problem {
 	e := core.AsError(err)
 	status, own := e.Code, len(e.Hops) == 0 // own: the hosts refused it, not a route
 	switch {
-	case errors.Is(e, context.Canceled) && (own || e.Name == core.NameCanceled): // the client has gone, or the host stops
+	case errors.Is(e, context.Canceled) && (own || e.Same(driver.ErrCanceled)): // the client has gone, or the host stops
 		return newProblem(http.StatusServiceUnavailable, "")
-	case e.Name == core.ErrForbidden.Name && own, e.Name == core.ErrTooLarge.Name && !e.NotRun:
+	case e.Same(core.ErrForbidden) && own, e.Same(core.ErrTooLarge) && !e.NotRun:
 		status = http.StatusBadGateway // NATS permissions, or the size of the reply
-	case e.Name == core.ErrInvalid.Name && !own && strings.Contains(e.Message, e.Hops[0].Pattern+" streams"):
+	case e.Same(core.ErrInvalid) && !own && strings.Contains(e.Message, e.Hops[0].Pattern+" streams"):
 		status = http.StatusBadGateway // the route does not know that its action streams
 	case status < http.StatusBadRequest || status > 599:
 		status = http.StatusInternalServerError
@@ -50,9 +51,9 @@ func (g *Gateway) problemOf(rt *route, err error) *problem {
 	case status >= http.StatusInternalServerError:
 		g.warn(rt, "request failed", "status", status, "name", e.Name, "error", e)
 	case internalNames[e.Name]:
-	case e.Name == core.ErrInvalid.Name:
+	case e.Same(core.ErrInvalid):
 		p.Name, p.Detail, p.Details = e.Name, programText.ReplaceAllString(e.Message, "$1$2$3"), e.Details
-	case own && (e.Name == core.ErrNotFound.Name || e.Name == core.ErrTooLarge.Name), e.Name == core.ErrOverloaded.Name:
+	case own && (e.Same(core.ErrNotFound) || e.Same(core.ErrTooLarge)), e.Same(core.ErrOverloaded):
 		p.Name = e.Name // the message names patterns and services
 	default:
 		p.Name, p.Detail, p.Details = e.Name, e.Message, e.Details
@@ -61,7 +62,7 @@ func (g *Gateway) problemOf(rt *route, err error) *problem {
 }
 
 var internalNames = map[string]bool{
-	core.NameHandlerError: true, core.NameServiceError: true, core.ErrInternal.Name: true, core.ErrDownstream.Name: true,
+	core.NameHandlerError: true, driver.ErrService.Name: true, core.ErrInternal.Name: true, core.ErrDownstream.Name: true,
 }
 
 func (p *problem) encode() []byte {

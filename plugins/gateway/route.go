@@ -15,7 +15,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/wildcard"
 )
 
@@ -25,12 +25,12 @@ type route struct {
 	actTimeout time.Duration
 	approval   *approval // of the listed pattern, for a request that the table has no action for
 
-	topic     []string              // its parts, which may be {name}
-	rest      string                // of the pattern, after the topic; "" or starting with a comma
-	listed    map[string]core.Field // by folded key, without the topic
-	names     []string              // of the path's values
-	free      map[string]bool       // folded keys that may lead to another action
-	templated bool                  // the topic has a {name}
+	topic     []string                // its parts, which may be {name}
+	rest      string                  // of the pattern, after the topic; "" or starting with a comma
+	listed    map[string]driver.Field // by folded key, without the topic
+	names     []string                // of the path's values
+	free      map[string]bool         // folded keys that may lead to another action
+	templated bool                    // the topic has a {name}
 
 	catalog    atomic.Pointer[catalog]
 	refreshing sync.Mutex
@@ -40,7 +40,7 @@ var pathName = regexp.MustCompile(`\{([^{}.$]+)(\.\.\.)?\}`)
 
 func newRoute(cfg Route, timeout time.Duration) (*route, error) {
 	cfg.Method = strings.ToUpper(cmp.Or(cfg.Method, http.MethodPost))
-	canonical, fields, err := core.ParsePattern(cfg.Pattern)
+	canonical, fields, err := driver.ParsePattern(cfg.Pattern)
 	if err != nil && strings.Contains(cfg.Pattern, ":{") {
 		err = errors.New("a field cannot be a {name}: path values join the message under their own names")
 	}
@@ -48,23 +48,23 @@ func newRoute(cfg Route, timeout time.Duration) (*route, error) {
 		return nil, err
 	}
 	cfg.Pattern = canonical
-	rt := &route{Route: cfg, actTimeout: cmp.Or(cfg.Timeout, timeout), topic: strings.Split(topicOf(fields), "."), listed: map[string]core.Field{}, free: map[string]bool{}}
+	rt := &route{Route: cfg, actTimeout: cmp.Or(cfg.Timeout, timeout), topic: strings.Split(topicOf(fields), "."), listed: map[string]driver.Field{}, free: map[string]bool{}}
 	for _, f := range fields[1:] {
 		if f.Value == nil {
 			return nil, fmt.Errorf("field %q: an act cannot hold a regular expression", f.Key)
 		}
-		rt.listed[core.FoldKey(f.Key)] = f
+		rt.listed[driver.FoldKey(f.Key)] = f
 		rt.rest += "," + string(quote(f.Key)) + ":" + string(f.Value)
 	}
 	for _, match := range pathName.FindAllStringSubmatch(cfg.Path, -1) {
-		key := core.FoldKey(match[1])
+		key := driver.FoldKey(match[1])
 		if _, taken := rt.listed[key]; taken || key == "topic" || rt.free[key] {
 			return nil, fmt.Errorf("%s is already a field of the pattern or of the path", match[0])
 		}
 		rt.names, rt.free[key] = append(rt.names, match[1]), true
 	}
 	for _, key := range cfg.Steer {
-		rt.free[core.FoldKey(key)] = true
+		rt.free[driver.FoldKey(key)] = true
 	}
 	rt.approval = rt.approve(rt.Pattern)
 	return rt, rt.checkTopic()
@@ -92,7 +92,7 @@ func nameIn(part string) (string, bool) {
 	return strings.Trim(part, "{}"), strings.HasPrefix(part, "{") && strings.HasSuffix(part, "}")
 }
 
-func topicOf(fields []core.Field) string {
+func topicOf(fields []driver.Field) string {
 	var topic string
 	_ = json.Unmarshal(fields[0].Value, &topic) // the host wrote it
 	return topic
@@ -144,10 +144,10 @@ func (rt *route) takesCmd() bool {
 }
 
 // allows reports whether a request may end at the action with these fields.
-func (rt *route) allows(fields []core.Field) bool {
+func (rt *route) allows(fields []driver.Field) bool {
 	steered, shared := false, 0
 	for _, f := range fields[1:] {
-		key := core.FoldKey(f.Key)
+		key := driver.FoldKey(f.Key)
 		if want, listed := rt.listed[key]; !listed {
 			steered = steered || !rt.free[key]
 		} else if bytes.Equal(f.Value, want.Value) {
@@ -160,13 +160,13 @@ func (rt *route) allows(fields []core.Field) bool {
 }
 
 // fits reports whether some message of this route fits a pattern, and whether all do.
-func (rt *route) fits(fields []core.Field) (some, all bool) {
+func (rt *route) fits(fields []driver.Field) (some, all bool) {
 	if !wildcard.Overlap(rt.filter(), topicOf(fields)) {
 		return false, false
 	}
 	all = true
 	for _, f := range fields[1:] {
-		want, listed := rt.listed[core.FoldKey(f.Key)]
+		want, listed := rt.listed[driver.FoldKey(f.Key)]
 		var text string
 		switch {
 		case !listed:

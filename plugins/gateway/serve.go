@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 var (
@@ -49,7 +50,7 @@ const maxTries = 3
 // answer returns an error only if it has written nothing.
 func (g *Gateway) answer(w http.ResponseWriter, r *http.Request, rt *route, body []byte) error {
 	ctx := g.withMetadata(r)
-	var rival core.Winner
+	var rival driver.Winner
 	for range maxTries {
 		c, err := g.plan(ctx, r, rt, body, rival)
 		switch {

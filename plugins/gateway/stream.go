@@ -104,7 +104,7 @@ func (e *events) finish(rt *route, failure error) error {
 		e.send(true, "event: error\ndata: %s\n\n", e.problemOf(rt, failure).encode())
 	default:
 		// Bad input never runs, and a handler's own error has a hop: what is left is an action that does not stream.
-		if f := core.AsError(failure); f.Name == core.ErrInvalid.Name && !f.NotRun && len(f.Hops) == 0 {
+		if f := core.AsError(failure); f.Same(core.ErrInvalid) && !f.NotRun && len(f.Hops) == 0 {
 			return core.ErrDownstream.Withf("%w", failure)
 		}
 		return failure

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 var commands = []core.Command{
@@ -29,7 +30,7 @@ var commands = []core.Command{
 func variant(name, summary string, send func(context.Context, core.Console, *core.Host, any) error) core.Command {
 	run := func(ctx context.Context, con core.Console) error {
 		args := con.Args()
-		_, fields, err := core.ParsePattern(args[0])
+		_, fields, err := driver.ParsePattern(args[0])
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,8 @@ package hemera
 import (
 	"context"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
 )
@@ -26,7 +28,7 @@ func DelegateFrom[T any](ctx context.Context) (value T, _ error) {
 	if req == nil || req.Header.Get(delegateHeader) == "" {
 		return value, nil
 	}
-	data, err := delegateOf(req)
+	data, err := delegateOf(req.Header)
 	if err != nil {
 		return value, err
 	}
@@ -36,8 +38,8 @@ func DelegateFrom[T any](ctx context.Context) (value T, _ error) {
 	return value, nil
 }
 
-func delegateOf(req *core.Request) ([]byte, error) {
-	data := []byte(req.Header.Get(delegateHeader))
+func delegateOf(header nats.Header) ([]byte, error) {
+	data := []byte(header.Get(delegateHeader))
 	if len(data) == 0 {
 		return []byte("{}"), nil
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 type object = map[string]json.RawMessage
@@ -46,7 +47,7 @@ type reply struct {
 // error: anything else in a reply can close a Node caller's connection.
 func readEnvelope(data []byte) (env envelope, failure *core.Error) {
 	if codec.Unmarshal(data, &env) != nil || !isObject(env.Pattern) {
-		env, failure = envelope{}, core.Refuse(core.ErrInvalid, `this topic takes Hemera's envelope, as in {"pattern":{"topic":…},"request":{}}`)
+		env, failure = envelope{}, driver.Refuse(core.ErrInvalid, `this topic takes Hemera's envelope, as in {"pattern":{"topic":…},"request":{}}`)
 	}
 	for _, part := range []*json.RawMessage{&env.Meta, &env.Delegate, &env.Trace, &env.Request} {
 		if !isObject(*part) {

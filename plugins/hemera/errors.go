@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Error is an error with JavaScript properties that core.Error has no field
@@ -27,8 +28,8 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // counterparts pairs Hemera's error names with Patchbay's.
 var counterparts = map[string]*core.Error{
-	"Error":             core.NewError(500, core.NameHandlerError, ""),
-	"TimeoutError":      core.NewError(504, core.NameDeadlineExceeded, ""),
+	"Error":             driver.ErrHandler,
+	"TimeoutError":      driver.ErrDeadlineExceeded,
 	"PatternNotFound":   core.ErrNotFound,
 	"MaxRecursionError": core.ErrLoop,
 	"ProcessLoadError":  core.ErrOverloaded,
@@ -39,7 +40,12 @@ var counterparts = map[string]*core.Error{
 func turnsAway(name string) bool { return name == "PatternNotFound" || name == "ProcessLoadError" }
 
 // refusals describe only the call that got them. Node passes them on unchanged.
-var refusals = []error{core.ErrInvalid, core.ErrForbidden, core.ErrNotFound, core.ErrTooLarge, core.ErrOverloaded, core.ErrUnavailable}
+var refusals = []*core.Error{core.ErrInvalid, core.ErrForbidden, core.ErrNotFound, core.ErrTooLarge, core.ErrOverloaded, core.ErrUnavailable}
+
+// builtIns keep their identity on the way through Node, where builtInKey tells them from an application's errors of the same name.
+var builtIns = append([]*core.Error{core.ErrInternal, core.ErrDownstream, driver.ErrService, driver.ErrCanceled}, refusals...)
+
+const builtInKey = "patchbay"
 
 // hop is an entry of an error's hops. Instance marks it as Patchbay's.
 type hop struct {
@@ -52,13 +58,16 @@ type hop struct {
 func readError(data []byte) *Error {
 	props, ok := read[object](data)
 	if !ok {
-		return &Error{Err: core.NewError(500, core.NameHandlerError, cmp.Or(text(data), "error"))}
+		return &Error{Err: core.AsError(errors.New(cmp.Or(text(data), "error")))}
 	}
 	name := cmp.Or(text(props["name"]), "Error")
-	e := &core.Error{Code: 500, Name: name, Message: cmp.Or(text(props["message"]), name), Details: props["details"]}
+	e := core.NewError(500, name, "")
 	if ours := counterparts[name]; ours != nil {
-		e.Code, e.Name = ours.Code, ours.Name
+		*e = *ours
+	} else if i := slices.IndexFunc(builtIns, func(ours *core.Error) bool { return ours.Name == name }); i >= 0 && truthy(props[builtInKey]) {
+		*e = *builtIns[i]
 	}
+	e.Message, e.Details = cmp.Or(text(props["message"]), name), props["details"]
 	for _, key := range []string{"statusCode", "code"} {
 		if code, _ := read[int](props[key]); code >= 400 && code < 600 {
 			e.Code = code
@@ -74,12 +83,13 @@ func readError(data []byte) *Error {
 	switch {
 	case len(hops) <= 1:
 		e.NotRun = turnsAway(name) || truthy(props["notRun"])
-	case slices.ContainsFunc(refusals, e.Is):
-		e.Code, e.Name, e.Details = core.ErrDownstream.Code, core.ErrDownstream.Name, nil
-		e.Message, props = core.ErrDownstream.Message+": "+e.Message, nil
+	case slices.ContainsFunc(refusals, e.Same):
+		passed := e.Hops
+		e, props = core.ErrDownstream.Withf("%s", e.Message), nil
+		e.Hops = passed
 	}
 	// The stack and the pattern, too, can hold the payload's values.
-	for _, key := range []string{"name", "message", "details", "hops", "notRun", "stack", "pattern"} {
+	for _, key := range []string{"name", "message", "details", "hops", "notRun", builtInKey, "stack", "pattern"} {
 		delete(props, key)
 	}
 	return &Error{e, props}
@@ -93,7 +103,7 @@ func (b *Bridge) writeError(e *core.Error, original error, topic string) json.Ra
 	}
 	name := e.Name
 	for theirs, ours := range counterparts {
-		if ours.Name == e.Name && (e.NotRun || !turnsAway(theirs)) {
+		if ours.Same(e) && (e.NotRun || !turnsAway(theirs)) {
 			name = theirs
 		}
 	}
@@ -106,6 +116,9 @@ func (b *Bridge) writeError(e *core.Error, original error, topic string) json.Ra
 	}
 	props["name"], props["message"], props["hops"] = encode(name), encode(e.Message), encode(hops)
 	props["details"], props["notRun"] = e.Details, nil
+	if name == e.Name && slices.ContainsFunc(builtIns, e.Same) {
+		props[builtInKey] = encode(true)
+	}
 	if e.NotRun {
 		props["notRun"] = encode(true)
 	}
@@ -115,7 +128,7 @@ func (b *Bridge) writeError(e *core.Error, original error, topic string) json.Ra
 
 // topicOf returns a pattern's topic, or "" if it is not one.
 func topicOf(pattern string) string {
-	if _, fields, err := core.ParsePattern(pattern); err == nil {
+	if _, fields, err := driver.ParsePattern(pattern); err == nil {
 		return text(fields[0].Value)
 	}
 	return ""

@@ -1,13 +1,13 @@
 package hemera
 
 import (
-	"context"
 	"encoding/json"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Whatever arrives, the reply to it and a nested call are envelopes that Node can take.
@@ -23,9 +23,9 @@ func FuzzRequest(f *testing.F) {
 		if failure != nil {
 			return
 		}
-		d := core.Delivery{Request: core.Request{Topic: "t", Pattern: "topic:t", Body: env.Pattern}}
+		d := driver.Message{Topic: "t", Pattern: "topic:t", Body: env.Pattern}
 		readContext(&env, &d)
-		if nested, err := writeEnvelope(core.WithAllMeta(context.Background(), d.Meta), &d.Request); err == nil {
+		if nested, err := writeEnvelope(&d); err == nil {
 			require.NoError(t, json.Unmarshal(nested, &parts))
 			require.JSONEq(t, `"t"`, string(parts.Pattern["topic"]))
 		}

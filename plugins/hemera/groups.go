@@ -4,17 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/natsconn"
 )
-
-// flushTime bounds a round trip to the server when the context does not.
-const flushTime = 10 * time.Second
 
 type groupKey struct{ topic, queue string }
 
@@ -23,99 +20,56 @@ type group struct {
 	groupKey
 	routes  int
 	actions atomic.Int64
-	sub     *nats.Subscription
-	closed  chan struct{}
+	subs    natsconn.Subs
 }
 
-func (b *Bridge) serve(ctx context.Context, r *core.Route) (func(context.Context) error, error) {
-	info := r.Info()
-	key, actions := groupKey{info.Topic, info.Queue}, int64(1)
+// transport is the Bridge as a driver.Transport.
+type transport struct{ *Bridge }
+
+func actionsIn(info core.RouteInfo) int64 {
 	if info.Listener {
-		actions = 0
+		return 0
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	g := b.groups[key]
-	if g == nil {
-		g = &group{groupKey: key, closed: make(chan struct{})}
-		if b.open {
-			if err := b.subscribe(ctx, g); err != nil {
-				return nil, err
-			}
-		}
-		b.groups[key] = g
-	}
-	g.routes++
-	g.actions.Add(actions)
-	return func(ctx context.Context) error {
-		defer g.actions.Add(-actions)
-		return b.leave(ctx, g)
-	}, nil
+	return 1
 }
 
-// subscribeAll waits for Open: a member of Hemera's group must have every pattern from its first message on.
-func (b *Bridge) subscribeAll(ctx context.Context) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.open = true
+// Serve counts all routes first: a member of Hemera's group must have every pattern from its first message on.
+func (b transport) Serve(ctx context.Context, routes []driver.Route) error {
+	for _, r := range routes {
+		info := r.Info()
+		key := groupKey{info.Topic, info.Queue}
+		if b.groups[key] == nil {
+			b.groups[key] = &group{groupKey: key}
+		}
+		b.groups[key].routes++
+		b.groups[key].actions.Add(actionsIn(info))
+	}
 	for _, g := range b.groups {
-		if err := b.subscribe(ctx, g); err != nil {
-			return err
+		if g.subs != nil {
+			continue
+		}
+		var err error
+		want := natsconn.Want{Subject: g.topic, Queue: g.queue, Handler: func(msg *nats.Msg) { b.receive(g, msg) }}
+		if g.subs, err = b.host.Driver().Conn().Listen(ctx, want); err != nil {
+			return core.AsError(fmt.Errorf("subscribing to %q: %w", g.topic, err))
 		}
 	}
 	return nil
 }
 
-func (b *Bridge) subscribe(ctx context.Context, g *group) error {
-	nc := b.host.Conn()
-	before := nc.LastError()
-	sub, err := nc.QueueSubscribe(g.topic, g.queue, func(msg *nats.Msg) { b.receive(g, msg) })
-	if err != nil {
-		return core.ErrUnavailable.Withf("subscribing to %q: %w", g.topic, err)
-	}
-	sub.SetClosedHandler(func(string) { close(g.closed) })
-	ctx, cancel := context.WithTimeout(ctx, flushTime)
-	defer cancel()
-	if err = nc.FlushWithContext(ctx); err == nil {
-		err = denial(nc, before, g.topic)
-	}
-	if err != nil {
-		_ = sub.Unsubscribe() // the first error says why
-		return fmt.Errorf("subscribing to %q: %w", g.topic, err)
-	}
-	g.sub = sub
-	return nil
-}
-
-// denial returns the permission for a topic that the server has refused since before, if any.
-func denial(nc *nats.Conn, before error, topic string) error {
-	err := nc.LastError()
-	if errors.Is(err, before) || !errors.Is(err, nats.ErrPermissionViolation) || !strings.Contains(err.Error(), fmt.Sprintf("%q", topic)) {
-		return nil
-	}
-	return core.ErrForbidden.Withf("%w", err)
-}
-
-// leave ends a group with its last route, once what the server had sent is handed over.
-func (b *Bridge) leave(ctx context.Context, g *group) error {
-	b.mu.Lock()
-	g.routes--
-	last := g.routes == 0
-	if last {
+// Leave ends a group with its last route, once what the server had sent is handed over.
+func (b transport) Leave(ctx context.Context, routes []driver.Route, _ bool) (err error) {
+	for _, r := range routes {
+		info := r.Info()
+		g := b.groups[groupKey{info.Topic, info.Queue}]
+		defer g.actions.Add(-actionsIn(info))
+		if g.routes--; g.routes > 0 {
+			continue
+		}
 		delete(b.groups, g.groupKey)
+		if left := b.host.Driver().Conn().Drain(ctx, g.subs); left > 0 {
+			err = errors.Join(err, fmt.Errorf("abandoned %d calls on topic %q: %w", left, g.topic, ctx.Err()))
+		}
 	}
-	b.mu.Unlock()
-	if !last || g.sub == nil {
-		return nil
-	}
-	defer func() { _ = g.sub.Unsubscribe() }() // fails if the drain has finished
-	if !b.host.Conn().IsConnected() || g.sub.Drain() != nil {
-		return nil
-	}
-	select {
-	case <-g.closed:
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("draining topic %q: %w", g.topic, ctx.Err())
-	}
+	return err
 }

@@ -114,7 +114,7 @@ func TestBetweenHosts(t *testing.T) {
 			`{"pattern":{"topic":"go","cmd":"add"},"request":{}}`:                nil,
 			`{"pattern":{"cmd":"add"},"meta":5,"trace":"t","request":null}`:      nil,
 			`{"pattern":{"cmd":"fail"},"request":{"type":"pubsub"}}`:             nil,
-			`{"pattern":{"topic":"other","cmd":"add"},"request":{}}`:             "ValidationError",
+			`{"pattern":{"topic":"other","cmd":"add"},"request":{}}`:             nil,
 			`{"pattern":{"cmd":"add"},"meta":{"patchbayDepth":65},"request":{}}`: "MaxRecursionError",
 			`{"cmd":"add"}`: "ValidationError", `null`: "ValidationError", ``: "ValidationError", `{"pattern":`: "ValidationError",
 		} {

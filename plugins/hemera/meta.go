@@ -1,7 +1,6 @@
 package hemera
 
 import (
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -13,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 const (
@@ -75,13 +75,13 @@ func exportMeta(values map[string]string) object {
 	return meta
 }
 
-// readContext moves an envelope's meta, delegate and trace into a delivery.
-func readContext(env *envelope, d *core.Delivery) {
+// readContext moves an envelope's meta, delegate and trace into a message.
+func readContext(env *envelope, d *driver.Message) {
 	meta, _ := read[object](env.Meta)
-	d.Depth, _ = read[int](meta[wireDepth])
-	d.Meta, d.Request.Header = importMeta(meta), nats.Header{}
+	depth, _ := read[int](meta[wireDepth])
+	d.Depth, d.Meta, d.Header = uint8(min(max(depth, 0), core.MaxDepth+1)), driver.NewMeta(importMeta(meta)), nats.Header{}
 	if len(env.Delegate) > len("{}") {
-		d.Request.Header.Set(delegateHeader, string(env.Delegate))
+		d.Header.Set(delegateHeader, string(env.Delegate))
 	}
 
 	ids, _ := read[object](env.Trace)
@@ -89,15 +89,15 @@ func readContext(env *envelope, d *core.Delivery) {
 	if traceID == "" {
 		return
 	}
-	d.Meta[metaTrace], d.Meta[metaSpan] = traceID, spanID
+	d.Meta = d.Meta.With(metaTrace, traceID).With(metaSpan, spanID)
 	// The W3C context that Node has passed on holds the sampling decision, unless Node began a new trace.
 	parent := text(meta[traceParent])
 	if m := parentForm.FindStringSubmatch(parent); m == nil || m[1] != hexID(traceID, 16) {
 		parent = "00-" + hexID(traceID, 16) + "-" + hexID(spanID, 8) + "-01"
 	} else if state := text(meta[traceState]); state != "" {
-		d.Request.Header.Set(traceState, state)
+		d.Header.Set(traceState, state)
 	}
-	d.Request.Header.Set(traceParent, parent)
+	d.Header.Set(traceParent, parent)
 }
 
 // hexID returns id if it is a W3C ID of that many bytes, and else one derived from it.
@@ -110,10 +110,10 @@ func hexID(id string, size int) string {
 }
 
 // writeContext returns the meta and the trace IDs of an outgoing call.
-func writeContext(ctx context.Context, req *core.Request) (object, trace) {
-	values := core.AllMeta(ctx)
+func writeContext(req *driver.Message) (object, trace) {
+	values := req.Meta.All()
 	meta := exportMeta(values)
-	meta[wireDepth] = encode(core.Depth(ctx) + 1)
+	meta[wireDepth] = encode(max(req.Depth, 1))
 
 	t := trace{TraceID: values[metaTrace], ParentSpanID: values[metaSpan]}
 	parent := req.Header.Get(traceParent)

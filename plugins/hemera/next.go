@@ -7,6 +7,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 type replierKey struct{}
@@ -43,7 +44,7 @@ func Next(ctx context.Context, result any) error {
 			return core.ErrInternal.Withf("a result of type %T cannot be encoded", result)
 		}
 	}
-	if err := core.CheckChunk(ctx, data); err != nil {
+	if err := driver.CheckChunk(ctx, data); err != nil {
 		return err
 	}
 	return r.next(data)
@@ -52,7 +53,7 @@ func Next(ctx context.Context, result any) error {
 // allowReplies gives a handler what Next and SetReplyMeta need.
 func (b *Bridge) allowReplies(handle core.Handler) core.Handler {
 	return func(ctx context.Context, req *core.Request) (any, error) {
-		x, remote := core.Delivered[*exchange](req)
+		x, remote := ctx.Value(exchangeKey{}).(*exchange)
 		if !remote {
 			return firstReply(ctx, req, handle, b.metaForCaller(ctx, req))
 		}

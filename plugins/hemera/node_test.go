@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/embedded"
 	"github.com/patchbay-go/patchbay/plugins/hemera"
@@ -266,7 +267,7 @@ func TestWithNode(t *testing.T) {
 			require.ErrorIs(t, client.Act(ctx, "topic:node", core.Raw(message), nil), core.ErrInvalid, message)
 		}
 		assert.Equal(t, "constructor", act[nodeContext](t, ctx, client, "topic:node,cmd:context", object{"job": "constructor"}).Message["job"])
-		require.ErrorIs(t, client.Act(ctx, "topic:node", nil, nil, core.As(core.KindGather)), core.ErrInvalid)
+		require.ErrorIs(t, client.Act(ctx, "topic:node", nil, nil, core.Attach(driver.NewKind("gather", driver.NoRetry))), core.ErrInvalid)
 		require.ErrorIs(t, client.Act(ctx, "topic:node", nil, nil), core.ErrNotFound)
 		require.NoError(t, client.Conn().PublishRequest("go", "node", []byte(`{"pattern":{"cmd":"add"}}`)))
 		assert.Equal(t, 2, act[int](t, ctx, client, "topic:go,cmd:add,a:2", nil))

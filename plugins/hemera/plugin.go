@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/wildcard"
 )
 
@@ -45,9 +46,7 @@ type Bridge struct {
 	warnings rate.Sometimes
 	callers  sync.Map // the *replyMeta of each call with ReplyMeta, by its callerHeader
 
-	mu     sync.Mutex
-	open   bool // every route is live
-	groups map[groupKey]*group
+	groups map[groupKey]*group // only Serve and Leave use it, which never overlap
 }
 
 // New adds the plugin to a host. If it lists topics, the host needs a connection to start.
@@ -64,10 +63,7 @@ func New(host *core.Host, cfg Config) (*Bridge, error) {
 			return nil, err
 		}
 	}
-	if err := errors.Join(host.OnRoute(b.adapt), host.UseCaller(b.calling)); err != nil {
-		return nil, err
-	}
-	return b, host.Hook(core.Hook{Name: id, Start: b.checkConnection, Open: b.subscribeAll})
+	return b, host.Hook(core.Hook{Name: id, Route: b.adapt, Call: b.calling, Start: b.checkConnection})
 }
 
 // From returns the host's bridge.
@@ -87,7 +83,7 @@ func (b *Bridge) list(topic string) error {
 	if first, _, _ := strings.Cut(topic, "."); first == "*" || first == ">" {
 		return fmt.Errorf("hemera: topic %q starts with a wildcard, which would also take NATS's and Patchbay's own subjects", topic)
 	}
-	if err := b.host.SetTransport(topic, core.Transport{Send: b.send, Serve: b.serve}); err != nil {
+	if err := b.host.Driver().SetTransport(topic, transport{b}); err != nil {
 		return fmt.Errorf("hemera: topic %q: %w", topic, err)
 	}
 	b.topics = append(b.topics, topic)
@@ -118,7 +114,7 @@ func (b *Bridge) adapt(r *core.Route) ([]core.RouteOption, error) {
 		return nil, core.ErrInvalid.Withf("Hemera has no streams, so nobody could call it on topic %q; use an action with hemera.Next", info.Topic)
 	}
 	opts := []core.RouteOption{core.Use(b.allowReplies)}
-	if info.Queue == core.ActionQueue {
+	if info.Queue == driver.ActionQueue {
 		opts = append(opts, core.Queue(sharedQueue(info.Topic)))
 	}
 	return opts, nil

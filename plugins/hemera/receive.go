@@ -1,6 +1,7 @@
 package hemera
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // exchange is a request that has arrived, with the way back to its caller.
@@ -25,7 +27,7 @@ type exchange struct {
 
 func (b *Bridge) receive(g *group, msg *nats.Msg) {
 	// A reply on a topic is no valid request, and would stop a Node service there.
-	if msg.Reply != "" && (b.lists(msg.Reply) || !b.host.CanAnswer(msg.Reply)) {
+	if msg.Reply != "" && (b.lists(msg.Reply) || !b.host.Driver().CanAnswer(msg.Reply)) {
 		b.warn("message refused", g.topic, errors.New("its reply subject is a topic"))
 		return
 	}
@@ -39,20 +41,30 @@ func (b *Bridge) receive(g *group, msg *nats.Msg) {
 		}
 		return
 	}
-	d := core.Delivery{Request: core.Request{Topic: msg.Subject, Body: env.Pattern}, Queue: g.queue}
-	readContext(&env, &d)
+	// It has no Reply, where another plugin might write something other than envelopes.
+	m := driver.Message{Topic: msg.Subject, Body: env.Pattern, Queue: g.queue}
+	readContext(&env, &m)
 	switch info, _ := read[object](env.Request); {
 	case msg.Reply == "" || text(info["type"]) == typeEvent:
-		if b.host.Notify(d); answers {
+		m.Kind, m.Wait = core.KindEvent, true
+		if b.host.Driver().Receive(m, driver.Address{}); answers {
 			x.finish(nil, nil)
 		}
 	case answers:
 		if ms, _ := read[float64](info["timeout"]); ms > 0 {
-			d.Timeout = time.Duration(min(ms, 1e12) * float64(time.Millisecond))
+			m.Deadline = driver.Now() + time.Duration(min(ms, 1e12)*float64(time.Millisecond))
 		}
-		d.Value = x // and no Reply, where another plugin might write something other than envelopes
-		b.host.Accept(d, x.finish)
+		m.Context = context.WithValue(context.Background(), exchangeKey{}, x)
+		b.host.Driver().Receive(m, driver.Address{Responder: x})
 	}
+}
+
+type exchangeKey struct{}
+
+// Respond implements driver.Responder.
+func (x *exchange) Respond(_ driver.Address, r driver.Reply) {
+	x.finish(r.Body, r.Err)
+	r.Buffer.Release()
 }
 
 // finish sends the handler's outcome.

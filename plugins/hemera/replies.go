@@ -13,13 +13,17 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Unlimited makes Replies listen until its deadline, like maxMessages$: -1.
 const Unlimited = -1
 
+// kindReplies is the kind of a call with many replies.
+var kindReplies = driver.NewKind("stream", driver.LongLived)
+
 // collector sends an envelope and takes its replies.
-type collector func(ctx context.Context, nc *nats.Conn, req *core.Request, envelope []byte) error
+type collector func(ctx context.Context, nc *nats.Conn, req *driver.Message, envelope []byte) error
 
 // Replies acts on a listed topic and yields count replies, like Hemera's
 // expectedMessages$. An error reply is yielded and counted, and ends nothing.
@@ -30,11 +34,11 @@ func Replies[T any](ctx context.Context, b *Bridge, pattern string, in any, coun
 	return func(yield func(T, error) bool) {
 		var zero T
 		if !b.lists(topicOf(pattern)) || count < 1 && count != Unlimited {
-			yield(zero, core.Refuse(core.ErrInvalid, "Replies needs a pattern on a listed topic, and a count above zero or Unlimited"))
+			yield(zero, driver.Refuse(core.ErrInvalid, "Replies needs a pattern on a listed topic, and a count above zero or Unlimited"))
 			return
 		}
 		got, more := 0, true
-		collect := func(ctx context.Context, nc *nats.Conn, req *core.Request, envelope []byte) error {
+		collect := func(ctx context.Context, nc *nats.Conn, req *driver.Message, envelope []byte) error {
 			take := func(msg *nats.Msg) {
 				keepMeta(ctx, req, msg.Data)
 				got++
@@ -62,7 +66,7 @@ func Replies[T any](ctx context.Context, b *Bridge, pattern string, in any, coun
 			}
 			return fmt.Errorf("after %d replies: %w", got, err)
 		}
-		own := []core.CallOption{core.As(core.KindStream), core.ViaTransport(), core.Attach(collector(collect))}
+		own := []core.CallOption{core.Attach(kindReplies, driver.OtherHosts, collector(collect))}
 		if err := b.host.Act(ctx, pattern, in, nil, slices.Concat(opts, own)...); more {
 			yield(zero, cmp.Or(err, error(core.ErrInvalid.Withf("an option or a middleware kept the call from NATS"))))
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // callerHeader tells an action which call of its own host waits for the reply's meta.
@@ -84,8 +85,8 @@ func (t metaTarget) keep(ctx context.Context, data json.RawMessage) {
 }
 
 // keepMeta serves ReplyMeta for a reply that came over NATS.
-func keepMeta(ctx context.Context, req *core.Request, reply []byte) {
-	if target, ok := core.Attached[metaTarget](req); ok {
+func keepMeta(ctx context.Context, req *driver.Message, reply []byte) {
+	if target, ok := driver.Find[metaTarget](req.Values); ok {
 		fields, _ := read[object](reply)
 		target.keep(ctx, fields["meta"])
 	}
@@ -94,7 +95,7 @@ func keepMeta(ctx context.Context, req *core.Request, reply []byte) {
 // awaitMeta serves ReplyMeta for a call that may go to the host's own action, and so get no envelope.
 func (b *Bridge) awaitMeta(ctx context.Context, req *core.Request, next core.Handler, target metaTarget) (any, error) {
 	if target.into == nil || req.Kind == core.KindEvent || !b.lists(req.Topic) {
-		return nil, core.Refuse(core.ErrInvalid, "ReplyMeta needs a map to fill, and an act on a listed topic")
+		return nil, driver.Refuse(core.ErrInvalid, "ReplyMeta needs a map to fill, and an act on a listed topic")
 	}
 	*target.into = nil
 	token, own := rand.Text(), &replyMeta{}

@@ -123,7 +123,7 @@ func TestARelayStopsDespiteAnEndlessStream(t *testing.T) {
 	require.NoError(t, relay.Stop(ctx))
 	err := await(t, errs)
 	require.ErrorIs(t, err, core.ErrUnavailable)
-	require.ErrorContains(t, err, "relayed the stream")
+	require.ErrorContains(t, err, "relayed the call")
 }
 
 // A hand-made sender on a real server leaves out what a network could lose.
@@ -173,7 +173,7 @@ func TestChunksGoOnlyToAnInbox(t *testing.T) {
 	service, caller := join(t, s, "tax"), s.Host(t, "caller")
 	added(t)(count.Add(service.Many, counting))
 	for _, inbox := range []string{"tax", "_PB.call.x.tax", "$SRV.PING", "_INBOX.>", "_INBOX." + strings.Repeat("x", 5000), ""} {
-		err := caller.Act(t.Context(), count.Pattern(), upTo{1}, nil, core.As(core.KindStream), core.Header("Patchbay-Stream", inbox+" 4096 1s"))
+		err := caller.Act(t.Context(), count.Pattern(), upTo{1}, nil, core.Attach(requestmany.KindStream), core.Header("Patchbay-Stream", inbox+" 4096 1s"))
 		require.ErrorIs(t, err, core.ErrInvalid)
 		require.True(t, core.NotRun(err))
 	}

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/workers"
 )
 
 // Answer is one instance's part in a gather.
@@ -62,7 +64,7 @@ type outcome[T any] struct {
 	late bool // the time was up, which is no answer
 }
 
-var asGather = core.As(core.KindGather)
+var asGather = core.Attach(KindGather)
 
 func gather[T any](ctx context.Context, m *Many, pattern string, in any, opts []core.CallOption,
 	act func(context.Context, []core.CallOption) (T, error),
@@ -89,10 +91,10 @@ func gather[T any](ctx context.Context, m *Many, pattern string, in any, opts []
 		round := func(instances []core.Instance) bool {
 			outcomes, waiting = make(chan outcome[T], len(instances)), len(instances)
 			for _, instance := range instances {
-				m.workers.do(func() {
+				m.workers.Go(workers.Func(func() {
 					value, err := act(ctx, append(slices.Clip(opts), asGather, core.To(instance.ID)))
 					outcomes <- outcome[T]{Answer[T]{instance, value}, err, err != nil && isLate(ctx, err, deadline)}
-				})
+				}))
 			}
 			for waiting > 0 {
 				o := <-outcomes
@@ -153,23 +155,23 @@ func (m *Many) instances(ctx context.Context, pattern string, in any) ([]core.In
 }
 
 func (m *Many) holds(pattern string, in any) bool {
-	_, _, err := m.host.Match(pattern, in)
+	_, err := m.host.Driver().Match(pattern, in)
 	return err == nil
 }
 
 // errNobody says why no instance fits, as an act would.
 func (m *Many) errNobody(ctx context.Context, pattern string, in any) error {
-	verdicts, err := m.host.Explain(ctx, pattern, in)
+	verdicts, err := m.host.Driver().Explain(ctx, pattern, in)
 	switch {
 	case err != nil:
 		return err
 	case len(verdicts) == 0:
-		return core.Refuse(core.ErrUnavailable, "nobody serves the topic")
+		return driver.Refuse(core.ErrUnavailable, "nobody serves the topic")
 	}
 	for _, v := range verdicts {
 		if v.Wins && v.ReservedFor != "" {
-			return core.Refuse(core.ErrUnavailable, "service %q, which holds %s, is down", v.ReservedFor, v.Pattern)
+			return driver.Refuse(core.ErrUnavailable, "service %q, which holds %s, is down", v.ReservedFor, v.Pattern)
 		}
 	}
-	return core.Refuse(core.ErrNotFound, "no instance has a pattern that fits the message")
+	return driver.Refuse(core.ErrNotFound, "no instance has a pattern that fits the message")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 )
 
@@ -20,7 +21,7 @@ var whoIs = core.Define[upTo, string]("topic:tax,cmd:who")
 
 func tells(t *testing.T, n node, opts ...core.RouteOption) *core.Route {
 	return added(t)(whoIs.Add(n.host, func(ctx context.Context, _ upTo) (string, error) {
-		assert.Equal(t, core.KindGather, core.RequestFrom(ctx).Kind)
+		assert.Equal(t, requestmany.KindGather, core.RequestFrom(ctx).Kind)
 		return n.host.ID(), nil
 	}, opts...))
 }
@@ -77,7 +78,7 @@ func TestGatherAsksEveryInstance(t *testing.T) {
 	require.ErrorIs(t, failures["general"], errDisk)
 	require.ErrorIs(t, failures["dead"], core.ErrUnavailable)
 
-	ids, _, err = sorted(t, requestmany.Gather(t.Context(), caller.Many, whoIs, upTo{}, core.External()))
+	ids, _, err = sorted(t, requestmany.Gather(t.Context(), caller.Many, whoIs, upTo{}, core.Attach(driver.External)))
 	require.NoError(t, err)
 	assert.ElementsMatch(t, want, ids)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/workers"
 )
 
 // Plugin is the plugin for package app.
@@ -63,7 +64,7 @@ type Many struct {
 	inbox string // starts the subjects of the chunks that this host reads
 	sub   *nats.Subscription
 
-	workers workers
+	workers workers.Pool
 
 	overdue   context.Context // ends when a stopping host's grace is over
 	expire    context.CancelFunc
@@ -85,7 +86,7 @@ func New(host *core.Host, cfg Config) (*Many, error) {
 		return nil, err
 	}
 	m := &Many{
-		host: host, conn: host.Conn(), cfg: cfg, inbox: nats.InboxPrefix + rand.Text(), workers: make(workers),
+		host: host, conn: host.Conn(), cfg: cfg, inbox: nats.InboxPrefix + rand.Text(),
 		receivers: map[string]*receiver{}, senders: map[string]*sender{}, taps: map[string]*tap{}, unlisted: map[string]bool{},
 	}
 	if m.conn != nil {
@@ -144,6 +145,7 @@ func (m *Many) stop(ctx context.Context) error {
 	m.grace.Stop()
 	m.expire()
 	unsubscribe(m.sub)
+	m.workers.Close()
 	return nil
 }
 

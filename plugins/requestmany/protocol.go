@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // A stream is one act. Its request names an inbox, where the sender publishes
@@ -101,15 +102,9 @@ func parseOpening(text string) (o opening, ok bool) {
 	return o, err == nil && idle >= 0 && (o.format == FormatJSON || o.format == FormatBytes)
 }
 
-// creditPrefix has the verb of direct calls, so that their permission covers credit too.
-const creditPrefix = "_PB.call."
-
-func creditSubject(id, topic string) string { return creditPrefix + id + "." + topic }
-
 func topicOf(creditSubject string) (topic string, ok bool) {
-	rest, ok := strings.CutPrefix(creditSubject, creditPrefix)
-	_, topic, _ = strings.Cut(rest, ".")
-	return topic, ok && topic != "" && isSubject(creditSubject)
+	topic, ok = driver.TopicBehind(creditSubject)
+	return topic, ok && isSubject(creditSubject)
 }
 
 var epoch = time.Now()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 const (
@@ -42,7 +43,7 @@ func (p *pump) run(ctx context.Context, c call) {
 		c.learn(ctx)
 		var err error
 		reply, err = c.act(ctx, slices.Concat([]core.CallOption{core.Timeout(Forever)}, c.opts,
-			[]core.CallOption{core.As(core.KindStream), core.Header(headerStream, p.header())}))
+			[]core.CallOption{core.Attach(KindStream), core.Header(headerStream, p.header())}))
 		done <- err
 	}()
 	ticker := time.NewTicker(p.beat)
@@ -106,7 +107,7 @@ func (p *pump) take(reply core.Raw, err error) {
 		return
 	}
 	if codec.Unmarshal(reply, &p.summary) != nil || p.summary.Sender == "" {
-		wrongKind := core.Refuse(core.ErrInvalid, "the action replied once, so it must be called with Act")
+		wrongKind := driver.Refuse(core.ErrInvalid, "the action replied once, so it must be called with Act")
 		wrongKind.NotRun, p.failure = false, wrongKind
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // errWhole closes the queue of a stream that has arrived in full. It cannot be
@@ -59,7 +60,7 @@ func (c call) open(ctx context.Context) *receiver {
 	ctx, r.cancel = context.WithCancelCause(ctx)
 	if m.stopped {
 		r.cancel(nil)
-		r.chunks.close(core.Refuse(core.ErrUnavailable, "the host of %q has stopped", m.host.Name()))
+		r.chunks.close(driver.Refuse(core.ErrUnavailable, "the host of %q has stopped", m.host.Name()))
 		return r
 	}
 	m.receivers[r.inbox] = r

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 const (
@@ -86,7 +87,10 @@ func (x *exchange) run(ctx context.Context, msg *nats.Msg, yield func(*nats.Msg,
 		if err := x.check(reply); err != nil {
 			return EndError, err
 		}
-		failure := core.ErrorIn(reply)
+		var failure error
+		if e := driver.ErrorIn(reply); e != nil {
+			failure = e
+		}
 		if failure == nil && x.sentinel != nil && x.sentinel(reply) {
 			if x.conn.Stats().Reconnects != x.reconnects {
 				return EndError, errLost("the connection to NATS broke before the sentinel")
@@ -108,15 +112,15 @@ func (x *exchange) run(ctx context.Context, msg *nats.Msg, yield func(*nats.Msg,
 func (x *exchange) send(ctx context.Context, msg *nats.Msg) (*nats.Subscription, error) {
 	switch {
 	case x.invalid != "":
-		return nil, core.Refuse(core.ErrInvalid, "%s", x.invalid)
+		return nil, driver.Refuse(core.ErrInvalid, "%s", x.invalid)
 	case msg == nil || !isSubject(msg.Subject):
-		return nil, core.Refuse(core.ErrInvalid, "a subject has 1 to %d bytes, and no white space, wildcard or empty part", maxSubject)
+		return nil, driver.Refuse(core.ErrInvalid, "a subject has 1 to %d bytes, and no white space, wildcard or empty part", maxSubject)
 	case ctx.Err() != nil:
 		return nil, core.AsError(ctx.Err())
 	case x.conn == nil:
-		return nil, core.Refuse(core.ErrUnavailable, "Request needs a connection to NATS")
+		return nil, driver.Refuse(core.ErrUnavailable, "Request needs a connection to NATS")
 	case !x.conn.IsConnected(): // the reconnect buffer would send it after its caller has given up
-		return nil, core.Refuse(core.ErrUnavailable, "not connected to NATS")
+		return nil, driver.Refuse(core.ErrUnavailable, "not connected to NATS")
 	}
 	x.subject, x.reconnects = msg.Subject, x.conn.Stats().Reconnects
 	if deadline, ok := ctx.Deadline(); ok {
@@ -147,9 +151,9 @@ func (x *exchange) send(ctx context.Context, msg *nats.Msg) (*nats.Subscription,
 	case err == nil:
 		return sub, nil
 	case errors.Is(err, nats.ErrMaxPayload):
-		return sub, core.Refuse(core.ErrTooLarge, "%w", err)
+		return sub, driver.Refuse(core.ErrTooLarge, "%w", err)
 	case errors.Is(err, nats.ErrBadHeaderMsg):
-		return sub, core.Refuse(core.ErrInvalid, "a header's name is not valid")
+		return sub, driver.Refuse(core.ErrInvalid, "a header's name is not valid")
 	}
 	return sub, core.ErrUnavailable.Withf("sending to NATS: %w", err)
 }
@@ -222,7 +226,7 @@ func (x *exchange) shortfall(cause error, anyway bool) error {
 func (x *exchange) check(reply *nats.Msg) error {
 	switch status, number := statusOf(reply), reply.Header.Get(headerChunk); {
 	case status == noResponders && x.seen == 0:
-		return core.Refuse(core.ErrUnavailable, "%q: %w", x.subject, nats.ErrNoResponders)
+		return driver.Refuse(core.ErrUnavailable, "%q: %w", x.subject, nats.ErrNoResponders)
 	case status == noResponders:
 		return errLost("%q: %w", x.subject, nats.ErrNoResponders)
 	case status != "":

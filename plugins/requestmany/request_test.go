@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 )
@@ -45,7 +46,7 @@ func TestHowARequestEnds(t *testing.T) {
 	script(t, s)
 	caller := start(t, core.Config{Conn: s.Connect(t), Timeout: 1500 * time.Millisecond}, requestmany.Config{})
 	stall, sentinel := requestmany.Stall(500*time.Millisecond), requestmany.Sentinel(requestmany.Empty)
-	broken := core.NewError(500, core.NameServiceError, "")
+	broken := driver.ErrService
 	for name, test := range map[string]struct {
 		script, want string
 		opts         []requestmany.Option

@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // ErrStalled is the cause of an ErrTruncated when the Stall time passed before
@@ -69,7 +69,7 @@ func Sentinel(isLast func(*nats.Msg) bool) Option {
 
 // Empty is the standard sentinel: a reply with no payload that is not an error.
 func Empty(msg *nats.Msg) bool {
-	return len(msg.Data) == 0 && statusOf(msg) == "" && core.ErrorIn(msg) == nil
+	return len(msg.Data) == 0 && statusOf(msg) == "" && driver.ErrorIn(msg) == nil
 }
 
 // Ended stores in *end why the loop ended.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 var errReturned = errors.New("the stream's handler has returned")
@@ -54,7 +55,7 @@ func (s *sender) sendValue(value any) error {
 	case len(data) > s.limit:
 		s.cancel(core.ErrTooLarge.Withf("a chunk has %d bytes, and the limit is %d", len(data), s.limit))
 	default:
-		if err := core.CheckChunk(s.ctx, data); err != nil {
+		if err := driver.CheckChunk(s.ctx, data); err != nil {
 			s.cancel(err)
 		}
 	}

@@ -12,12 +12,13 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // routeOptions makes a route a stream's. Only a plain client's request gets
 // the route's timeout, since hosts send their own: that is how it is recognised.
 func (m *Many) routeOptions(format string, opts []core.RouteOption) []core.RouteOption {
-	return append(slices.Clip(opts), core.Note(NoteStream, format), core.Timeout(Forever), core.Use(m.admit))
+	return append(slices.Clip(opts), core.Attach(driver.Note{Key: NoteStream, Value: format}), core.Timeout(Forever), core.Use(m.admit))
 }
 
 func isTimed(req *core.Request) bool { return time.Until(req.Deadline()) < Forever/2 }
@@ -38,10 +39,10 @@ func (m *Many) orderIn(req *core.Request) (o order, plain bool, err error) {
 		return o, false, core.ErrInternal.Withf("middleware must pass on a context derived from the one that it got")
 	case req.Kind == core.KindAct && req.Reply != "" && m.conn != nil && !isTimed(req):
 		return order{inbox: req.Reply, beat: min(max(m.idleOf(req)/4, minBeat), maxBeat)}, true, nil
-	case req.Kind != core.KindStream:
+	case req.Kind != KindStream:
 		return o, false, core.ErrInvalid.Withf("%s streams its replies, so it must be called as a stream", req.Pattern)
 	}
-	if o, err = parseOrder(req.Header.Get(headerStream)); err == nil && !m.isOwn(o.inbox) && (m.conn == nil || !m.host.CanAnswer(o.inbox)) {
+	if o, err = parseOrder(req.Header.Get(headerStream)); err == nil && !m.isOwn(o.inbox) && (m.conn == nil || !m.host.Driver().CanAnswer(o.inbox)) {
 		err = core.ErrInvalid.Withf("the subject for the chunks is not an inbox")
 	}
 	return o, false, err
@@ -73,7 +74,7 @@ func (m *Many) serve(ctx context.Context, format string, handle func(context.Con
 	}
 	s := &sender{
 		many: m, order: o, plain: plain, local: !plain && m.isOwn(o.inbox),
-		subject: creditSubject(rand.Text(), req.Topic), credited: make(signal, 1), limit: m.maxChunk(),
+		subject: driver.SideSubject(rand.Text(), req.Topic), credited: make(signal, 1), limit: m.maxChunk(),
 	}
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	defer context.AfterFunc(m.overdue, func() { s.cancel(m.errStopping()) })()

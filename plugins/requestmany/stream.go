@@ -12,14 +12,23 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
-// A streaming route has the core.Note NoteStream, whose value is its format.
+// A streaming route has the note NoteStream, whose value is its format.
 // Its RouteInfo.Out is the type of one chunk.
 const (
 	NoteStream  = "patchbay.stream"
 	FormatJSON  = "json"
 	FormatBytes = "bytes"
+)
+
+// The kinds of the plugin's calls.
+var (
+	// KindStream is an act whose replies are streamed.
+	KindStream = driver.NewKind("stream", driver.LongLived)
+	// KindGather is an act that is one instance's part of a gather.
+	KindGather = driver.NewKind("gather", driver.NoRetry)
 )
 
 // Forever is an Idle time for a live feed, which may be quiet for any time.
@@ -58,7 +67,7 @@ type definition[In any] struct {
 func (d definition[In]) Pattern() string { return d.action.Pattern() }
 
 func (d definition[In]) add(m *Many, format string, chunk reflect.Type, opts []core.RouteOption, handle func(context.Context, In, *sender) error) (*core.Route, error) {
-	opts = append(m.routeOptions(format, opts), core.Types(reflect.TypeFor[In](), chunk))
+	opts = append(m.routeOptions(format, opts), core.Attach(driver.Types{In: reflect.TypeFor[In](), Out: chunk}))
 	return d.action.Add(m.host, func(ctx context.Context, in In) (core.Raw, error) {
 		return m.serve(ctx, format, func(ctx context.Context, s *sender) error { return handle(ctx, in, s) })
 	}, opts...)

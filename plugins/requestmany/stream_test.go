@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 )
@@ -58,7 +59,7 @@ func TestStreamsArriveWhole(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "0\n1\n2\n", lines.String())
 
-		values, err := collect(caller.Stream(t.Context(), file.Pattern(), upTo{4}, core.External()))
+		values, err := collect(caller.Stream(t.Context(), file.Pattern(), upTo{4}, core.Attach(driver.External)))
 		require.NoError(t, err)
 		want, _ := json.Marshal(data[:4])
 		assert.Equal(t, []json.RawMessage{want}, values)
@@ -275,7 +276,7 @@ func TestMiddlewareWrapsTheWholeStream(t *testing.T) {
 	wrap := func(side string) core.Middleware {
 		return func(next core.Handler) core.Handler {
 			return func(ctx context.Context, req *core.Request) (any, error) {
-				assert.Equal(t, core.KindStream, req.Kind)
+				assert.Equal(t, requestmany.KindStream, req.Kind)
 				if core.Meta(ctx, "deny") == side {
 					return nil, core.ErrForbidden
 				}
@@ -338,7 +339,7 @@ func TestRoutesSayThatTheyStream(t *testing.T) {
 	raw := added(t)(file.Add(n.Many, func(context.Context, upTo, io.Writer) error { return nil })).Info()
 	assert.Equal(t, requestmany.FormatBytes, raw.Notes[requestmany.NoteStream])
 
-	_, err := collect(count.Act(t.Context(), n.Many, upTo{1}, core.External()))
+	_, err := collect(count.Act(t.Context(), n.Many, upTo{1}, core.Attach(driver.External)))
 	require.ErrorIs(t, err, core.ErrNotFound)
 }
 

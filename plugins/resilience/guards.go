@@ -12,11 +12,12 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // permit asks the rate limit and the breaker for one try. The try reports to done.
 func (p *policy) permit(ctx context.Context, req *core.Request) (done func(error), err error) {
-	guarded := p.breaker != nil && (req.Kind == core.KindAct || req.Kind == core.KindStream)
+	guarded := p.breaker != nil && !req.Kind.Has(driver.OneWay|driver.NoRetry)
 	if guarded && p.breaker.State() == gobreaker.StateOpen {
 		return nil, p.refuse(req, core.ErrUnavailable, ErrOpen)
 	}
@@ -24,7 +25,7 @@ func (p *policy) permit(ctx context.Context, req *core.Request) (done func(error
 		return nil, err
 	}
 	// A stream does not count: as the one test of a half-open breaker it could hold up all else for hours.
-	if !guarded || req.Kind == core.KindStream {
+	if !guarded || req.Kind.Has(driver.LongLived) {
 		return func(error) {}, nil
 	}
 	if done, err = p.breaker.Allow(); err != nil {
@@ -48,7 +49,7 @@ func newBreaker(pattern string, cfg Breaker, log *slog.Logger) *breaker {
 			calls := int(c.TotalSuccesses + c.TotalFailures)
 			return calls >= cfg.MinCalls && float64(c.TotalFailures) >= cfg.Failures*float64(calls)
 		},
-		IsExcluded: func(err error) bool { return err != nil && core.AsError(err).Name == core.NameCanceled },
+		IsExcluded: func(err error) bool { return err != nil && core.AsError(err).Same(driver.ErrCanceled) },
 		// A refusal of the request itself shows that the service works.
 		IsSuccessful: func(err error) bool {
 			if err == nil {

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Plugin enables the package under the ID "resilience".
@@ -35,7 +36,7 @@ func Idempotent() core.Option { return core.Attach(idempotent{}) }
 
 // Resilience holds a host's policies.
 type Resilience struct {
-	matcher  core.Matcher[*policy]
+	matcher  driver.Matcher[*policy]
 	policies []*policy
 	general  *policy
 	// Calls with no policy get a budget by their topic's hash, so that one failing
@@ -68,11 +69,11 @@ func New(host *core.Host, cfg Config) (*Resilience, error) {
 	if err := core.Decorate(host, r); err != nil {
 		return nil, err
 	}
-	err := host.UseCaller(r.call)
-	if err == nil && slices.ContainsFunc(r.policies, func(p *policy) bool { return p.taking != nil }) {
-		err = host.Use(r.serve)
+	hook := core.Hook{Name: "resilience", Stage: driver.StageLimit, Call: r.call}
+	if slices.ContainsFunc(r.policies, func(p *policy) bool { return p.taking != nil }) {
+		hook.Serve = r.serve
 	}
-	return r, err
+	return r, host.Hook(hook)
 }
 
 // From returns the host's plugin, if it has one.
@@ -93,7 +94,7 @@ func (r *Resilience) add(host *core.Host, cfg Policy) error {
 
 func (r *Resilience) call(next core.Handler) core.Handler {
 	return func(ctx context.Context, req *core.Request) (any, error) {
-		if p, ok := r.matcher.Best(req); ok {
+		if p, ok := r.matcher.Best(req.Topic, req.Body); ok {
 			return p.retry(ctx, req, next, &p.budget)
 		}
 		return r.general.retry(ctx, req, next, &r.budgets[maphash.String(r.seed, req.Topic)%uint64(len(r.budgets))])
@@ -104,7 +105,7 @@ func (r *Resilience) serve(next core.Handler) core.Handler {
 	return func(ctx context.Context, req *core.Request) (any, error) {
 		// Nobody could send these again: a refusal would lose the one and use up the other's attempts.
 		exempt := req.Kind == core.KindEvent || req.Kind == core.KindDurable && req.InProcess
-		if p, ok := r.matcher.Best(req); ok && !exempt {
+		if p, ok := r.matcher.Best(req.Topic, req.Body); ok && !exempt {
 			if err := p.admit(ctx, req, p.taking); err != nil {
 				return nil, err
 			}
@@ -118,7 +119,7 @@ func (p *policy) refuse(req *core.Request, kind *core.Error, why error) error {
 	if req.Route != nil {
 		return kind.Withf("%w for %s", why, p.Pattern) // the served call's own error
 	}
-	return core.Refuse(kind, "%w for %s", why, p.Pattern)
+	return driver.Refuse(kind, "%w for %s", why, p.Pattern)
 }
 
 // Stats is what one policy has done so far.

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/resilience"
 )
@@ -76,10 +77,10 @@ func TestWhatIsRetried(t *testing.T) {
 		{topic: "declared", result: broken, opts: []core.CallOption{declared}, tries: 3},
 		{topic: "listed.a", result: broken, tries: 3},
 		{topic: "business", result: core.NewError(409, "Taken", "taken"), opts: []core.CallOption{declared}, tries: 1},
-		{topic: "stream-ran", result: broken, opts: []core.CallOption{declared, core.As(core.KindStream)}, tries: 1},
-		{topic: "stream-full", refusal: core.ErrOverloaded, opts: []core.CallOption{core.As(core.KindStream)}, tries: 3},
-		{topic: "gather", refusal: core.ErrOverloaded, opts: []core.CallOption{core.As(core.KindGather)}, tries: 1},
-		{topic: "durable", refusal: core.ErrOverloaded, opts: []core.CallOption{core.As(core.KindDurable)}, tries: 1},
+		{topic: "stream-ran", result: broken, opts: []core.CallOption{declared, core.Attach(driver.NewKind("feed", driver.LongLived))}, tries: 1},
+		{topic: "stream-full", refusal: core.ErrOverloaded, opts: []core.CallOption{core.Attach(driver.NewKind("feed", driver.LongLived))}, tries: 3},
+		{topic: "gather", refusal: core.ErrOverloaded, opts: []core.CallOption{core.Attach(driver.NewKind("gather", driver.NoRetry))}, tries: 1},
+		{topic: "durable", refusal: core.ErrOverloaded, opts: []core.CallOption{core.Attach(core.KindDurable)}, tries: 1},
 	} {
 		var tries atomic.Int64
 		pattern := "topic:" + c.topic
@@ -310,8 +311,7 @@ func TestARefusalOfANestedCallIsNotTheOuterCalls(t *testing.T) {
 
 	// As a durable publish does.
 	require.NoError(t, serves("topic:own", &calls, func(ctx context.Context, _ int64) error {
-		_, err := h.Intercept(ctx, &core.Request{Kind: core.KindDurable, Topic: "inner"}, nil)
-		return err
+		return h.Driver().Send(ctx, driver.Message{Kind: core.KindDurable, Topic: "inner"}, nil).Err
 	})(h))
 	require.ErrorIs(t, h.Act(t.Context(), "topic:own", nil, nil), core.ErrDownstream)
 }

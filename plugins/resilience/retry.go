@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // budget keeps retries to a share of the calls. The zero value is full.
@@ -39,8 +40,8 @@ func (p *policy) retry(ctx context.Context, req *core.Request, next core.Handler
 	// A stream that has run may have delivered chunks, which cannot be taken back.
 	repeatable := req.Kind == core.KindAct && (marked || p.Idempotent)
 	attempts := p.Retry.Attempts
-	if req.Kind == core.KindGather || req.Kind == core.KindDurable {
-		attempts = 1 // the one asks a certain instance, the other has retries of its own
+	if req.Kind.Has(driver.NoRetry) {
+		attempts = 1 // a gather asks a certain instance, and a durable message has retries of its own
 	}
 	if ctx.Err() != nil {
 		return next(ctx, req) // the host refuses it, which says nothing about the service
@@ -99,13 +100,13 @@ func worthRetrying(e *core.Error, repeatable bool) bool {
 	case e.Code == http.StatusTooManyRequests, e.Code == http.StatusServiceUnavailable, e.Code == http.StatusGatewayTimeout:
 		return (e.NotRun || repeatable) && !nested(e)
 	case e.Code >= http.StatusInternalServerError:
-		return repeatable && !nested(e) && e.Name != core.ErrLoop.Name
+		return repeatable && !nested(e) && !e.Same(core.ErrLoop)
 	}
 	return false
 }
 
 // nested reports whether the failure began further down, where its own caller could retry it.
-func nested(e *core.Error) bool { return len(e.Hops) > 1 || e.Name == core.ErrDownstream.Name }
+func nested(e *core.Error) bool { return len(e.Hops) > 1 || e.Same(core.ErrDownstream) }
 
 var errAttemptTimeout = errors.New("attempt timeout")
 

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 const (
@@ -74,13 +76,12 @@ func (s *Sub) attemptWhenReachable(d *Delivery) error {
 }
 
 func (s *Sub) attempt(d *Delivery, run job) error {
-	ctx := s.life
 	if text := d.Header.Get(headerMeta); text != "" {
 		meta, err := decodeMeta(text)
 		if err != nil {
 			return err
 		}
-		ctx = core.WithAllMeta(ctx, meta)
+		d.meta = driver.NewMeta(meta)
 	}
 	// A message that ends the process leaves no trace but this. A forwarded one cannot end it.
 	if d.Deliveries > 1 && !s.opts.Forward {
@@ -93,16 +94,14 @@ func (s *Sub) attempt(d *Delivery, run job) error {
 		}
 		s.writeRecord(d, record{Attempts: d.Attempt, State: state})
 	}
-	start := time.Now()
-	limited := &attemptContext{delivery: d, deadline: start.Add(s.opts.HandlerTimeout), inner: ctx}
-	defer limited.end()
-	deadline := max(int64(start.Sub(clockStart)+s.opts.HandlerTimeout), int64(s.opts.HandlerTimeout)) // the sum may overflow
+	start := driver.Now()
+	deadline := int64(start + min(s.opts.HandlerTimeout, math.MaxInt64/4)) // the sum must not overflow
 	d.deadline.Store(deadline)
-	err := run(limited)
+	err := run(context.WithValue(s.life, deliveryKey{}, d), time.Duration(deadline))
 	if !d.deadline.CompareAndSwap(deadline, 0) {
 		return errTakenOver
 	}
-	d.took = time.Since(start)
+	d.took = driver.Now() - start
 	return err
 }
 
@@ -170,7 +169,7 @@ func (s *Sub) fail(d *Delivery, err error) {
 // unfit reports whether e says that this message does not decode or validate.
 // Only the outermost error counts, and none that has come from another route.
 func (d *Delivery) unfit(e *core.Error) bool {
-	return len(e.Hops) <= 1 && (e.Name == ErrParse.Name || e.Name == core.ErrInvalid.Name && !d.decoded)
+	return len(e.Hops) <= 1 && (e.Name == ErrParse.Name || e.Same(core.ErrInvalid) && !d.decoded)
 }
 
 func (s *Sub) retry(d *Delivery, delay time.Duration) {

@@ -10,7 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/wildcard"
 )
 
@@ -53,7 +56,7 @@ func (s *Streams) Subscribe(ctx context.Context, o Subscription) (_ *Sub, err er
 }
 
 func checkFields(pattern string) error {
-	_, fields, err := core.ParsePattern(pattern)
+	_, fields, err := driver.ParsePattern(pattern)
 	for _, f := range fields {
 		if f.Value == nil || slices.Contains(messageFields, strings.ToLower(f.Key)) {
 			return fmt.Errorf("field %q must be a plain value, and none of %s", f.Key, strings.Join(messageFields, ", "))
@@ -62,8 +65,8 @@ func checkFields(pattern string) error {
 	return err
 }
 
-// job runs one attempt at a message.
-type job func(context.Context) error
+// job runs one attempt at a message, which has until a deadline on the clock of driver.Now.
+type job func(ctx context.Context, deadline time.Duration) error
 
 func (s *Sub) matchBridged(d *Delivery) (job, error) {
 	if len(d.data) == 0 {
@@ -79,7 +82,7 @@ func (s *Sub) matchBridged(d *Delivery) (job, error) {
 	if s.opts.Forward {
 		return s.forward(pattern, body, d)
 	}
-	route, req, err := host.Match(pattern, body)
+	m, err := host.Driver().Match(pattern, body)
 	switch {
 	case errors.Is(err, core.ErrNotFound):
 		return nil, ErrNoHandler.Withf("this host has no action for %s", pattern)
@@ -88,7 +91,7 @@ func (s *Sub) matchBridged(d *Delivery) (job, error) {
 	case err != nil:
 		return nil, ErrParse.Withf("%w", err)
 	}
-	return serve(route, req, d), nil
+	return s.deliver(m, d), nil
 }
 
 // staysInPlace refuses a body such as `1,"admin":true`, which would add fields
@@ -117,8 +120,8 @@ func staysInPlace(data []byte) bool {
 }
 
 func (d *Delivery) envelope() []byte {
-	b := append(make([]byte, 0, len(d.data)+len(d.Subject)+160), `{"subject":`...)
-	b = append(b, quote(d.Subject)...)
+	b := append(make([]byte, 0, len(d.data)+2*len(d.Subject)+176), `{"topic":`...)
+	b = append(append(append(b, quote(topicOf(d.Subject))...), `,"subject":`...), quote(d.Subject)...)
 	b = strconv.AppendUint(append(b, `,"sequence":`...), d.Sequence, 10)
 	b = d.Time.AppendFormat(append(b, `,"time":"`...), time.RFC3339Nano)
 	b = strconv.AppendInt(append(b, `","deliveries":`...), int64(d.Deliveries), 10)
@@ -126,16 +129,25 @@ func (d *Delivery) envelope() []byte {
 	return append(append(append(b, `,"data":`...), d.data...), '}')
 }
 
-func serve(route *core.Route, req *core.Request, d *Delivery) job {
-	req.Kind, req.InProcess = core.KindDurable, true
-	for key, value := range d.trace {
-		req.SetHeader(key, value)
-	}
-	return func(ctx context.Context) error {
-		if _, err := route.Serve(ctx, req); err != nil {
-			return route.Failure(err) // tells a nested call's "invalid" from this message's
+// deliver returns the job that gives a message to its route, and waits while that has no room.
+func (s *Sub) deliver(m driver.Message, d *Delivery) job {
+	return func(ctx context.Context, deadline time.Duration) error {
+		m := m
+		m.Kind, m.Reach, m.Meta, m.Context, m.Deadline = core.KindDurable, driver.Actions|driver.LocalRoutes, d.meta, ctx, deadline
+		for key, value := range d.trace {
+			if m.Header == nil {
+				m.Header = nats.Header{}
+			}
+			m.Header.Set(key, value)
 		}
-		return nil
+		switch err := s.streams.host.Driver().Deliver(m).Err; {
+		case err == nil:
+			return nil
+		case err.NotRun && len(err.Hops) == 0: // the route is busy, or has just been removed
+			return unreachable{ErrNoHandler.Withf("%w", err)}
+		default:
+			return err
+		}
 	}
 }
 
@@ -143,15 +155,17 @@ func (s *Sub) forward(pattern string, body []byte, d *Delivery) (job, error) {
 	if !s.streams.conn().IsConnected() {
 		return nil, ErrNoHandler.Withf("the host is not connected")
 	}
-	opts := []core.CallOption{core.As(core.KindDurable)}
+	opts := []core.CallOption{core.Attach(core.KindDurable)}
 	for key, value := range d.trace {
 		opts = append(opts, core.Header(key, value))
 	}
-	return func(ctx context.Context) error {
+	return func(ctx context.Context, deadline time.Duration) error {
+		ctx, cancel := context.WithTimeout(core.WithAllMeta(ctx, d.meta.All()), deadline-driver.Now())
+		defer cancel()
 		host := s.streams.host
 		// With the topic's routes known the call goes to one instance, whose death is then noticed.
 		if !s.unlisted.Load() && !host.Config().TopicOnly {
-			_, err := host.Winner(ctx, pattern, nil) // the call has the last word on any failure
+			_, err := host.Driver().Winner(ctx, pattern, nil) // the call has the last word on any failure
 			s.unlisted.Store(errors.Is(err, core.ErrForbidden))
 		}
 		err := host.Act(ctx, pattern, body, nil, opts...)
@@ -163,7 +177,7 @@ func (s *Sub) forward(pattern string, body []byte, d *Delivery) (job, error) {
 	}, nil
 }
 
-// unreachable is a forwarded call that reached no handler. No handler can return one.
+// unreachable is a call that reached no handler. No handler can return one.
 type unreachable struct{ error }
 
 // PublishInput is the message of the action topic:natss,cmd:publish.

@@ -7,6 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -35,11 +38,12 @@ type Delivery struct {
 
 	// The worker's.
 	record          record // before this attempt
+	meta            driver.Meta
 	recorded, alone bool
 	decoded         bool // a typed handler got it, so it is valid
 	took            time.Duration
 
-	deadline atomic.Int64 // since clockStart while a handler runs, else 0 or takenOver
+	deadline atomic.Int64 // on the clock of driver.Now while a handler runs, else 0 or takenOver
 	settled  atomic.Bool
 
 	// Guarded by queue.mu.
@@ -52,8 +56,6 @@ type Delivery struct {
 }
 
 const takenOver = -1
-
-var clockStart = time.Now()
 
 var errSettled = errors.New("the message is already settled, or its time is up")
 
@@ -77,7 +79,7 @@ func (d *Delivery) Fail(cause error) error {
 	if cause == nil {
 		cause = errors.New("the handler gave no reason")
 	}
-	return d.fail(d.sub.route.Failure(cause))
+	return d.fail(driver.Failure(cause, core.Hop{}))
 }
 
 func (d *Delivery) fail(cause error) error {

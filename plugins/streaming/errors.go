@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Errors for errors.Is, besides those of package core.
@@ -49,10 +50,7 @@ func nested(err error) error {
 	if _, ok := errors.AsType[*core.Error](err); !ok {
 		return err
 	}
-	was := core.AsError(err)
-	e := core.Refuse(was, "%w", err)
-	e.Message, e.NotRun = was.Message, was.NotRun
-	return e
+	return driver.CallError(err)
 }
 
 // JetStream's error codes that nats.go has no name for.

@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/wildcard"
 )
 
@@ -66,11 +67,11 @@ func (e *Event[T]) Subscribe(ctx context.Context, host *core.Host, o Subscriptio
 	}
 	topic := topicOf(o.Subject)
 	sub.match = func(d *Delivery) (job, error) {
-		req := &core.Request{Topic: topic, Body: d.data}
+		m := driver.Message{Topic: topic, Body: d.data, Route: sub.route}
 		if d.Subject != o.Subject {
-			req.Topic = topicOf(d.Subject)
+			m.Topic = topicOf(d.Subject)
 		}
-		return serve(sub.route, req, d), nil
+		return sub.deliver(m, d), nil
 	}
 	// The second field keeps bridged messages, and other subscriptions, off this route.
 	pattern := patternOf(o.Subject) + ",consumer:" + quote(sub.id.consumer)
@@ -84,7 +85,7 @@ func (e *Event[T]) Subscribe(ctx context.Context, host *core.Host, o Subscriptio
 				d.decoded = true
 			}
 			return nil, handle(ctx, event)
-		}, append(append(own, core.Types(reflect.TypeFor[T](), nil)), opts...)...)
+		}, append(append(own, core.Attach(driver.Types{In: reflect.TypeFor[T](), Out: nil})), opts...)...)
 	})
 }
 

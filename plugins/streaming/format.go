@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Everything in this file is stored, and outlives a release. A change needs a new version.
@@ -87,7 +88,7 @@ func identify(o Subscription, client, instance string) identity {
 	if o.Durable != "" && o.Durable != group {
 		group += ":" + o.Durable
 	}
-	return identity{kind, clip(group, core.MaxQueueName), storedName(group, kind, scope, o.Durable, o.Subject)}
+	return identity{kind, clip(group, driver.MaxQueueName), storedName(group, kind, scope, o.Durable, o.Subject)}
 }
 
 // storedID is a user's message ID as the stream sees it. A stream compares IDs
@@ -114,8 +115,8 @@ func encodeMeta(meta map[string]string) string {
 
 // decodeMeta returns what it could read, also with an error.
 func decodeMeta(text string) (map[string]string, error) {
-	if len(text) > core.MaxMeta {
-		return nil, ErrParse.Withf("header %s has %d bytes, and the limit is %d", headerMeta, len(text), core.MaxMeta)
+	if len(text) > driver.MaxMeta {
+		return nil, ErrParse.Withf("header %s has %d bytes, and the limit is %d", headerMeta, len(text), driver.MaxMeta)
 	}
 	query, err := url.ParseQuery(text)
 	if err != nil {

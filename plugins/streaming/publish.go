@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Ack says where a message is stored.
@@ -125,13 +127,15 @@ func (s *Streams) publish(ctx context.Context, subject string, value any, opts [
 		return Ack{}, invalid(err)
 	}
 	var ack Ack
-	req := &core.Request{Kind: core.KindDurable, Topic: topicOf(subject), Pattern: patternOf(subject), Body: body}
-	_, err = s.host.Intercept(ctx, req, func(ctx context.Context, req *core.Request) (_ any, err error) {
-		ack, err = s.send(ctx, subject, req, &p)
-		return core.Raw(nil), err
-	}, core.Timeout(s.cfg.PublishTimeout))
-	if err != nil {
-		return Ack{}, core.AsError(err)
+	m := driver.Message{Kind: core.KindDurable, Topic: topicOf(subject), Pattern: patternOf(subject), Body: body, Deadline: driver.Now() + min(s.cfg.PublishTimeout, math.MaxInt64/4)}
+	reply := s.host.Driver().Send(ctx, m, func(ctx context.Context, m driver.Message) (reply driver.Reply) {
+		if ack, err = s.send(ctx, subject, &m, &p); err != nil {
+			reply.Err = core.AsError(err)
+		}
+		return reply
+	})
+	if reply.Err != nil {
+		return Ack{}, reply.Err
 	}
 	return ack, nil
 }
@@ -160,7 +164,7 @@ func (p *publication) prepare(subject string, value any, opts []PublishOption) (
 
 // send is the inner end of the calling side's middleware, which may run it
 // more than once: the message keeps its ID, and is stored once.
-func (s *Streams) send(ctx context.Context, subject string, req *core.Request, p *publication) (Ack, error) {
+func (s *Streams) send(ctx context.Context, subject string, req *driver.Message, p *publication) (Ack, error) {
 	if err := s.ready(); err != nil {
 		return Ack{}, err
 	}
@@ -173,11 +177,8 @@ func (s *Streams) send(ctx context.Context, subject string, req *core.Request, p
 			msg.Header[key] = values
 		}
 	}
-	if meta := core.AllMeta(ctx); len(meta) > 0 {
-		text := encodeMeta(meta)
-		if len(text) > core.MaxMeta {
-			return Ack{}, core.ErrInvalid.Withf("the metadata has %d bytes, and the limit is %d", len(text), core.MaxMeta)
-		}
+	if req.Meta != "" {
+		text := encodeMeta(req.Meta.All())
 		if text != "" {
 			msg.Header.Set(headerMeta, text)
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/codec"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 const (
@@ -190,7 +191,7 @@ func (s *Sub) running() (n int) {
 // takeOverStuck fails each attempt whose handler has ignored its deadline, and
 // replaces its worker, since a goroutine cannot be ended.
 func (s *Sub) takeOverStuck() {
-	late := int64(time.Since(clockStart) - min(s.opts.HandlerTimeout, time.Second))
+	late := int64(driver.Now() - min(s.opts.HandlerTimeout, time.Second))
 	for i := range s.slots {
 		slot := &s.slots[i]
 		d := slot.Load()

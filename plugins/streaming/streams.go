@@ -69,11 +69,7 @@ func New(host *core.Host, cfg Config) (*Streams, error) {
 		}
 	}
 	host.AddCheck(pluginID, s.health)
-	return s, errors.Join(
-		host.OnRoute(s.refuseCollision),
-		host.FailOrphans(core.KindDurable),
-		host.Hook(core.Hook{Name: pluginID, Start: s.start, Open: s.openAll, Close: s.closeAll, Stop: s.stop}),
-	)
+	return s, host.Hook(core.Hook{Name: pluginID, Route: s.refuseCollision, Start: s.start, Open: s.openAll, Close: s.closeAll, Stop: s.stop})
 }
 
 // From returns the host's plugin.

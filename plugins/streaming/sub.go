@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Keys of the notes on a subscription's route.
@@ -87,9 +88,9 @@ func (s *Streams) add(ctx context.Context, sub *Sub, addRoute func([]core.RouteO
 	if slices.ContainsFunc(s.list(), taken) {
 		return nil, errTaken
 	}
-	notes := []core.RouteOption{core.Local(), core.Note(NoteSubject, sub.opts.Subject)}
+	notes := []core.RouteOption{core.Local(), core.Attach(driver.Note{Key: NoteSubject, Value: sub.opts.Subject})}
 	if !sub.opts.FanOut {
-		notes = append(notes, core.Note(NoteQueue, sub.id.group))
+		notes = append(notes, core.Attach(driver.Note{Key: NoteQueue, Value: sub.id.group}))
 	}
 	if sub.route, err = addRoute(notes); err != nil {
 		return nil, err

@@ -7,7 +7,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 const (
@@ -37,8 +37,8 @@ func isWord(text string) bool {
 }
 
 func checkName(setting, name string) error {
-	if len(name) > core.MaxQueueName || !isWord(name) {
-		return fmt.Errorf("%s can have at most %d bytes, and no white space", setting, core.MaxQueueName)
+	if len(name) > driver.MaxQueueName || !isWord(name) {
+		return fmt.Errorf("%s can have at most %d bytes, and no white space", setting, driver.MaxQueueName)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"reflect"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Topic is the topic of the plugin's actions and events.
@@ -57,7 +58,7 @@ func newQuery[In, Out any](name string, method func(*Client, context.Context, In
 		}
 		return out, err
 	}
-	return query{name, core.Types(reflect.TypeFor[In](), reflect.TypeFor[Out]()), run}
+	return query{name, core.Attach(driver.Types{In: reflect.TypeFor[In](), Out: reflect.TypeFor[Out]()}), run}
 }
 
 // handler puts the replies of a query that partly failed into the error's details.

@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 var epoch = time.Now()
@@ -67,7 +68,7 @@ func (t *Telemetry) observeServing(next core.Handler) core.Handler {
 		defer o.end(ctx)
 		result, err := next(ctx, req)
 		if o.failure = ""; err != nil {
-			o.failure = errorType(req.Route.Failure(err))
+			o.failure = errorType(driver.Failure(err, core.Hop{}))
 		}
 		return result, err
 	}

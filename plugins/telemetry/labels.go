@@ -11,6 +11,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 const (
@@ -86,7 +87,7 @@ func (t *Telemetry) seriesOfRoute(route *core.Route) *series {
 // actLabels finds the series of an outgoing call. Its cache has a fixed size,
 // since an act's pattern may hold values that never repeat.
 type actLabels struct {
-	topics core.Matcher[string]
+	topics driver.Matcher[string]
 	recent [1024]atomic.Pointer[recentAct]
 }
 
@@ -122,7 +123,7 @@ func (a *actLabels) setTopics(topics []string) error {
 func (a *actLabels) label(req *core.Request) label {
 	l := label{topic: a.template(subjectOf(req))}
 	l.pattern = "topic:" + l.topic
-	if _, fields, err := core.ParsePattern(req.Pattern); err == nil {
+	if _, fields, err := driver.ParsePattern(req.Pattern); err == nil {
 		for _, f := range fields[1:] {
 			value := "*"
 			if f.Key == "cmd" {
@@ -138,7 +139,7 @@ func (a *actLabels) label(req *core.Request) label {
 }
 
 func (a *actLabels) template(topic string) string {
-	if listed, ok := a.topics.Best(&core.Request{Topic: topic}); ok {
+	if listed, ok := a.topics.Best(topic, nil); ok {
 		return listed
 	}
 	if first, _, more := strings.Cut(topic, "."); more {

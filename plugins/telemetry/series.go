@@ -13,10 +13,12 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 const (
-	kinds = int(core.KindDurable) + 1
+	// maxKinds bounds the kinds of call under one label: callers choose them.
+	maxKinds = 8
 	// maxErrorNames bounds error.type for one operation: other processes choose the names.
 	maxErrorNames = 16
 	maxErrorName  = 64
@@ -52,12 +54,13 @@ type side struct {
 type series struct {
 	side       *side
 	label      label
-	operations [kinds]atomic.Pointer[operation]
+	operations [maxKinds]atomic.Pointer[operation]
 }
 
 // operation is one kind of call under one label.
 type operation struct {
 	side       *side
+	kind       core.Kind
 	spanName   string
 	spanKind   trace.SpanKind
 	spanStart  []trace.SpanStartOption
@@ -107,16 +110,25 @@ func (s *side) allCells() []*cell {
 }
 
 func (s *series) operation(kind core.Kind) *operation {
-	slot := &s.operations[min(kind, core.KindDurable)]
-	if slot.Load() == nil {
-		// A loser's cell stays at zero, and so is never reported.
-		slot.CompareAndSwap(nil, s.newOperation(kind))
+	for i := 0; ; i++ {
+		if i == maxKinds-1 {
+			kind = otherKind
+		}
+		slot := &s.operations[i]
+		if slot.Load() == nil {
+			// A loser's cell stays at zero, and so is never reported.
+			slot.CompareAndSwap(nil, s.newOperation(kind))
+		}
+		if o := slot.Load(); o.kind == kind {
+			return o
+		}
 	}
-	return slot.Load()
 }
 
+var otherKind = driver.NewKind(other, 0)
+
 func (s *series) newOperation(kind core.Kind) *operation {
-	oneWay := kind == core.KindEvent || kind == core.KindDurable
+	oneWay := kind.Has(driver.OneWay)
 	name, step, spanKind := kind.String(), semconv.MessagingOperationTypeSend, trace.SpanKindClient
 	switch {
 	case s.side.role == serving && oneWay:
@@ -128,7 +140,7 @@ func (s *series) newOperation(kind core.Kind) *operation {
 	}
 	attributes := slices.Clip(append(s.label.attributes(), step, semconv.MessagingOperationName(name), kindKey.String(kind.String())))
 	return &operation{
-		side: s.side, spanName: name + " " + s.label.title(), attributes: attributes, succeeded: s.side.newCell(attributes),
+		side: s.side, kind: kind, spanName: name + " " + s.label.title(), attributes: attributes, succeeded: s.side.newCell(attributes),
 		spanKind: spanKind, spanStart: []trace.SpanStartOption{trace.WithSpanKind(spanKind)},
 	}
 }

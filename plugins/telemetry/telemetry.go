@@ -20,6 +20,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Off is the Config.Listen that opens no socket.
@@ -49,8 +50,7 @@ type Config struct {
 	Counts *Counts `json:"-"`
 }
 
-// Plugin is telemetry for package app. List it first, so that it also sees the
-// calls that other plugins' middleware refuses.
+// Plugin is telemetry for package app.
 var Plugin = core.Plugin[Config, *Telemetry]{
 	ID:      "telemetry",
 	Summary: "OpenTelemetry spans and metrics, with /metrics, /healthz and /readyz",
@@ -81,13 +81,13 @@ func New(h *core.Host, cfg Config) (*Telemetry, error) {
 	if err := core.Decorate(h, t); err != nil {
 		return nil, err
 	}
-	err := errors.Join(
-		h.Observe(t.observeServing), h.ObserveCaller(t.observeCalling),
-		h.OnRoute(func(*core.Route) ([]core.RouteOption, error) {
+	err := h.Hook(core.Hook{
+		Name: "telemetry", Start: t.openSinks, Stop: t.closeSinks,
+		Stage: driver.StageObserve, Blind: true, Serve: t.observeServing, Call: t.observeCalling,
+		Route: func(*core.Route) ([]core.RouteOption, error) {
 			return []core.RouteOption{core.Attach(&routeSeries{})}, nil
-		}),
-		h.Hook(core.Hook{Name: "telemetry", Start: t.openSinks, Stop: t.closeSinks}),
-	)
+		},
+	})
 	if err == nil && cfg.Listen != Off {
 		err = h.Hook(t.serverHook())
 	}

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
@@ -199,12 +200,12 @@ func TestAHandlersOwnSpanIsTheParent(t *testing.T) {
 func TestRepeatedAttemptsAreSiblings(t *testing.T) {
 	r := newRecorder()
 	h := patchbaytest.Host(t, func(h *core.Host) error {
-		return h.UseCaller(func(next core.Handler) core.Handler {
+		return h.Hook(core.Hook{Stage: driver.StageObserve, Call: func(next core.Handler) core.Handler {
 			return func(ctx context.Context, req *core.Request) (any, error) {
 				_, _ = next(ctx, req)
 				return next(ctx, req)
 			}
-		})
+		}})
 	}, r.plugin())
 	ctx, root := r.provider.Tracer("test").Start(t.Context(), "root")
 	require.Error(t, h.Act(ctx, "topic:a", nil, nil))

@@ -10,7 +10,7 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
-	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
@@ -53,7 +53,7 @@ func compile(s schema.Schema) (*checker, error) {
 
 // undeclared lists the keys of a pattern that the schema does not mention. They
 // are hidden from it, or one that forbids unknown keys would refuse every message.
-func (c *checker) undeclared(fields []core.Field) (keys []string) {
+func (c *checker) undeclared(fields []driver.Field) (keys []string) {
 	parts := expand(nil, c.compiled)
 	for _, f := range fields {
 		if !slices.ContainsFunc(parts, func(s *jsonschema.Schema) bool {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
@@ -19,12 +20,16 @@ type (
 )
 
 // Request gives a route the JSON Schema of its messages, in place of its Go
-// type's. Like Reply, it has an effect only on a host with the plugin.
-func Request(jsonSchema string) core.Option { return core.Attach(requestSchema(jsonSchema)) }
+// type's. A host without the plugin refuses to serve the route.
+func Request(jsonSchema string) core.Option {
+	return core.Attach(requestSchema(jsonSchema), needsPlugin)
+}
 
 // Reply gives a route the JSON Schema of its replies, which are then checked
-// whatever Config.Replies says.
-func Reply(jsonSchema string) core.Option { return core.Attach(replySchema(jsonSchema)) }
+// whatever Config.Replies says. A host without the plugin refuses to serve the route.
+func Reply(jsonSchema string) core.Option { return core.Attach(replySchema(jsonSchema), needsPlugin) }
+
+var needsPlugin = driver.Guard{Name: "validate"}
 
 // Skip derives no schema from a route's Go types.
 func Skip() core.Option { return core.Attach(skipped{}) }
@@ -48,7 +53,7 @@ func (v *Validator) guard(route *core.Route) (opts []core.RouteOption, err error
 	// Descriptions of the route should show what is enforced.
 	for key, c := range map[string]*checker{schema.NoteIn: given.request, schema.NoteOut: given.reply} {
 		if c != nil {
-			opts = append(opts, core.Note(key, c.text))
+			opts = append(opts, core.Attach(driver.Note{Key: key, Value: c.text}))
 		}
 	}
 
@@ -69,7 +74,7 @@ func (v *Validator) guard(route *core.Route) (opts []core.RouteOption, err error
 		}
 	}
 	if request != nil {
-		_, fields, err := core.ParsePattern(info.Pattern)
+		_, fields, err := driver.ParsePattern(info.Pattern)
 		if err != nil {
 			return nil, err
 		}
@@ -116,7 +121,7 @@ func (v *Validator) checkReplies(c *checker, streamed bool) core.Middleware {
 				return next(ctx, req)
 			}
 			var chunked atomic.Bool
-			result, err := next(core.WithChunkCheck(ctx, func(chunk core.Raw) error {
+			result, err := next(driver.WithChunkCheck(ctx, func(chunk []byte) error {
 				err := v.checkReply(c, req, chunk)
 				if err == nil {
 					chunked.Store(true)

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // Config holds the plugin's settings.
@@ -63,7 +64,7 @@ func New(h *core.Host, cfg Config) (*Validator, error) {
 		}
 		return nil
 	}
-	if err := errors.Join(h.OnRoute(v.guard), h.Hook(core.Hook{Name: "validate", Open: warn})); err != nil {
+	if err := h.Hook(core.Hook{Name: "validate", Route: v.guard, Open: warn, Enforces: needsPlugin.Name}); err != nil {
 		return nil, err
 	}
 	return v, nil
@@ -86,7 +87,7 @@ func (v *Validator) Validate() error {
 }
 
 func (v *Validator) load(source Source) error {
-	pattern, _, err := core.ParsePattern(source.Pattern)
+	pattern, _, err := driver.ParsePattern(source.Pattern)
 	if err != nil {
 		return err
 	}

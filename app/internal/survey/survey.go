@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/discovery"
 	"github.com/patchbay-go/patchbay/internal/pattern"
 )
 
@@ -63,7 +64,7 @@ func Routes(ctx context.Context, host *core.Host, topic string, quiet time.Durat
 		}
 		topics[topic] = true
 	}
-	services, warnings, err := host.Discover(ctx, core.Query{Quiet: quiet, Stats: true})
+	services, warnings, err := discovery.Services(ctx, host, discovery.Query{Quiet: quiet, Stats: true})
 	if err != nil {
 		return Result{}, err
 	}
@@ -107,7 +108,7 @@ func (s *survey) add(k key, instance string) *Route {
 	return s.routes[k]
 }
 
-func (s *survey) addService(service core.Service) {
+func (s *survey) addService(service discovery.Service) {
 	for _, route := range service.Routes {
 		r := s.add(key{cmp.Or(route.Pattern, "topic:"+route.Topic), kindOf(route.RouteInfo), service.Instance.Service}, service.Instance.ID)
 		r.Topic, r.Calls, r.Errors, r.Busy = route.Topic, r.Calls+int(route.Stats.Calls), r.Errors+int(route.Stats.Errors), r.Busy+route.Stats.Busy

@@ -1,0 +1,146 @@
+// Package discovery asks running services what they offer, through NATS micro's discovery.
+package discovery
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/patchbay-go/patchbay/core"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+)
+
+// Query says whom Services asks, and for what.
+type Query struct {
+	// Instance is the one to ask. Without an ID it is every replica of the
+	// service, and without a service, everyone.
+	Instance core.Instance
+	// Quiet is how long to wait for one more answer, since a question to many
+	// has no last one. The default is 500 ms.
+	Quiet time.Duration
+	// Stats asks for the routes' counts in place of their notes.
+	Stats bool
+}
+
+// Service is one instance's answer to NATS micro's discovery.
+type Service struct {
+	Instance core.Instance
+	Version  string
+	Routes   []Route
+	// Reserved maps each reserved pattern of its topics to the service that it waits for.
+	Reserved map[string]string
+}
+
+// Route is a route as discovery shows it, without Go types. Its Pattern
+// is "" if the service is not a Patchbay host.
+type Route struct {
+	core.RouteInfo
+	Stats core.Stats
+}
+
+// Services asks running services for their routes, through NATS micro's
+// discovery. The warnings say what the answers leave out. Hearing from nobody
+// is an error only if the query names one instance.
+func Services(ctx context.Context, h *core.Host, q Query) (services []Service, warnings []string, err error) {
+	if h.Conn() == nil {
+		return nil, nil, core.ErrUnavailable.Withf("the host of %q has no connection", h.Name())
+	}
+	verb := micro.InfoVerb
+	if q.Stats {
+		verb = micro.StatsVerb
+	}
+	subject, err := micro.ControlSubject(verb, q.Instance.Service, q.Instance.ID)
+	if err != nil {
+		return nil, nil, core.ErrInvalid.Withf("%w", err)
+	}
+	answers, err := ask(ctx, h, subject, q)
+	if err != nil {
+		return nil, nil, fmt.Errorf("asking %s: %w", subject, err)
+	}
+	for _, data := range answers {
+		var a serviceAnswer
+		if json.Unmarshal(data, &a) != nil || a.ID == "" {
+			unread := fmt.Errorf("an answer to %s could not be read", subject)
+			if q.Instance.ID != "" {
+				return nil, nil, unread
+			}
+			warnings = append(warnings, unread.Error())
+			continue
+		}
+		if n := a.Metadata[core.InfoOmitted]; n != "" {
+			warnings = append(warnings, fmt.Sprintf("service %q: %s routes did not fit in its answer", a.Name, n))
+		}
+		services = append(services, a.service())
+	}
+	return services, warnings, nil
+}
+
+func ask(ctx context.Context, h *core.Host, subject string, q Query) (answers [][]byte, err error) {
+	nc, quiet := h.Conn(), cmp.Or(q.Quiet, 500*time.Millisecond)
+	ctx, cancel := context.WithTimeout(ctx, h.Config().Timeout+quiet)
+	defer cancel()
+	if q.Instance.ID != "" {
+		reply, err := nc.RequestWithContext(ctx, subject, nil)
+		if err != nil {
+			return nil, err
+		}
+		return [][]byte{reply.Data}, nil
+	}
+	inbox, err := nc.SubscribeSync(nc.NewInbox())
+	if err != nil {
+		return nil, err
+	}
+	defer inbox.Unsubscribe() //nolint:errcheck // the answers are in
+	// A denied question would else look like an empty system.
+	send := func() error { return nc.PublishRequest(subject, inbox.Subject, nil) }
+	if err := errors.Join(inbox.SetPendingLimits(-1, -1), h.Driver().Conn().CheckOnce(ctx, send, subject)); err != nil {
+		return nil, err
+	}
+	for {
+		next, cancel := context.WithTimeout(ctx, quiet)
+		msg, err := inbox.NextMsgWithContext(next)
+		cancel()
+		switch {
+		case err == nil:
+			answers = append(answers, msg.Data)
+		case ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded), errors.Is(err, nats.ErrNoResponders):
+			return answers, nil
+		default:
+			return nil, err
+		}
+	}
+}
+
+// serviceAnswer holds an answer to INFO or to STATS.
+type serviceAnswer struct {
+	micro.ServiceIdentity
+	Endpoints []struct {
+		micro.EndpointStats
+		Metadata map[string]string `json:"metadata"`
+	} `json:"endpoints"`
+}
+
+func (a *serviceAnswer) service() Service {
+	s := Service{Instance: core.Instance{ID: a.ID, Service: a.Name}, Version: a.Version}
+	_ = json.Unmarshal([]byte(a.Metadata[core.InfoReserved]), &s.Reserved) // mostly absent
+	for _, e := range a.Endpoints {
+		labels := e.Metadata
+		if labels == nil {
+			_ = json.Unmarshal(e.Data, &labels) // other services put anything there
+		}
+		kind := labels[core.InfoKind]
+		s.Routes = append(s.Routes, Route{
+			core.RouteInfo{
+				Pattern: labels[core.InfoPattern], Topic: e.Subject, Queue: e.QueueGroup, Notes: e.Metadata,
+				Listener: kind == "listener" || kind == "broadcast", Broadcast: kind == "broadcast",
+			},
+			core.Stats{Calls: int64(e.NumRequests), Errors: int64(e.NumErrors), Busy: e.ProcessingTime, LastError: e.LastError},
+		})
+	}
+	return s
+}

@@ -1,0 +1,208 @@
+// Package claimstore keeps the claims to patterns in a JetStream bucket, so that
+// reservations outlive every host. It uses plain requests, since it must notice a
+// denial at once, and must read without a leader.
+package claimstore
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/patchbay-go/patchbay/internal/pattern"
+	"github.com/patchbay-go/patchbay/internal/table"
+	"github.com/patchbay-go/patchbay/internal/wire"
+	"github.com/patchbay-go/patchbay/natsconn"
+	"github.com/patchbay-go/patchbay/wildcard"
+)
+
+// These names, the keys and the JSON of table.Claim are stored, and outlive a release.
+const (
+	stream = "KV_PATCHBAY_ROUTES"
+	keys   = "$KV.PATCHBAY_ROUTES."
+	// releasedFor is how long the store remembers a released claim.
+	releasedFor = "720h"
+)
+
+const (
+	batch          = 256
+	parallelWrites = 32
+)
+
+// ErrUnusable means that there is no store, or that it failed a moment ago.
+var ErrUnusable = errors.New("reservations cannot be stored")
+
+// Store is safe for concurrent use.
+type Store struct {
+	Conn *natsconn.Conn
+	Log  *slog.Logger
+	// APIPrefix starts the subjects of JetStream's API, if it is not the default.
+	APIPrefix string
+
+	opening sync.Mutex
+	health  health
+}
+
+// keyOf ends in the topic, so that permissions can guard it.
+func keyOf(p *pattern.Pattern) string {
+	return keys + strconv.FormatUint(pattern.Digest(p.String()), 16) + "." + wire.Publishable(p.Topic)
+}
+
+// Load returns the claims whose topic overlaps topic.
+func (s *Store) Load(ctx context.Context, topic string) (claims []table.Claim, err error) {
+	err = s.use(ctx, func() error {
+		for _, ending := range append(wire.WildSubjects(topic), topic) {
+			if err := s.read(ctx, keys+"*."+ending, func(c table.Claim, _ string) {
+				if wildcard.Overlap(c.Parsed.Topic, topic) {
+					claims = append(claims, c)
+				}
+			}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return claims, err
+}
+
+// read shows the claims whose key fits a filter, each with its sequence in the stream.
+func (s *Store) read(ctx context.Context, filter string, see func(c table.Claim, sequence string)) error {
+	for next, done := uint64(1), false; !done; {
+		query, _ := json.Marshal(map[string]any{"seq": next, "next_by_subj": filter, "batch": batch}) // only text and numbers
+		err := s.ask(ctx, &nats.Msg{Subject: s.api("DIRECT.GET." + stream), Data: query}, func(msg *nats.Msg) (more bool, _ error) {
+			pending := msg.Header.Get("Nats-Num-Pending")
+			switch status := msg.Header.Get("Status"); status {
+			case "":
+			case "204", "404": // the end of a batch, or nothing at all
+				done = status == "404" || pending == "0"
+				return false, nil
+			default:
+				return false, fmt.Errorf("status %s: %s", status, msg.Header.Get("Description"))
+			}
+			sequence := msg.Header.Get(jetstream.SequenceHeader)
+			n, err := strconv.ParseUint(sequence, 10, 64)
+			next = max(next, n+1)
+			var c table.Claim
+			if json.Unmarshal(msg.Data, &c) == nil && wire.IsName(c.Service) {
+				if c.Parsed, _ = c.Check(); c.Parsed != nil && keyOf(c.Parsed) == msg.Header.Get(jetstream.SubjectHeader) {
+					see(c, sequence)
+				}
+			}
+			return pending != "", err // before version 2.11, a server sends one at a time
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Save stores claims, and shows saved what the store then has for each.
+// A claim that own accepts is of a running holder, and needs no look at what it replaces.
+func (s *Store) Save(ctx context.Context, claims []table.Claim, own func(table.Claim) bool, saved func(table.Claim)) error {
+	return s.use(ctx, func() error {
+		writes, ctx := errgroup.WithContext(ctx)
+		writes.SetLimit(parallelWrites)
+		for _, c := range claims {
+			writes.Go(func() (err error) {
+				if own(c) {
+					err = s.write(ctx, c, nats.Header{})
+				} else {
+					c, err = s.replace(ctx, c)
+				}
+				if err == nil {
+					saved(c)
+				}
+				return err
+			})
+		}
+		return writes.Wait()
+	})
+}
+
+// replace stores a claim unless the store has a better one, and returns the better.
+func (s *Store) replace(ctx context.Context, c table.Claim) (_ table.Claim, err error) {
+	for range 3 {
+		var stored table.Claim
+		header := nats.Header{}
+		err := s.read(ctx, keyOf(c.Parsed), func(found table.Claim, sequence string) {
+			stored = found
+			header.Set(jetstream.ExpectedLastSubjSeqHeader, sequence)
+		})
+		if err != nil || !c.Outranks(&stored) {
+			return stored, err
+		}
+		if err = s.write(ctx, c, header); !hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWriteInProgress) {
+			return c, err
+		}
+	}
+	return c, errContended
+}
+
+func (s *Store) write(ctx context.Context, c table.Claim, header nats.Header) error {
+	msg := &nats.Msg{Subject: keyOf(c.Parsed), Header: header}
+	if s.APIPrefix != "" {
+		msg.Subject = s.api(msg.Subject)
+	}
+	msg.Data, _ = json.Marshal(c) // only text, numbers and a time
+	if c.Released && s.health.expires.Load() {
+		header.Set(jetstream.MsgTTLHeader, releasedFor)
+	}
+	_, err := s.request(ctx, msg)
+	return err
+}
+
+func (s *Store) api(subject string) string {
+	if s.APIPrefix == "" {
+		return jetstream.DefaultAPIPrefix + subject
+	}
+	return strings.TrimSuffix(s.APIPrefix, ".") + "." + subject
+}
+
+// request returns the stream's configuration, if JetStream's answer has one.
+func (s *Store) request(ctx context.Context, msg *nats.Msg) (jetstream.StreamConfig, error) {
+	var answer struct {
+		Config jetstream.StreamConfig `json:"config"`
+		Error  *jetstream.APIError    `json:"error"`
+	}
+	err := s.ask(ctx, msg, func(reply *nats.Msg) (bool, error) { return false, json.Unmarshal(reply.Data, &answer) })
+	if err == nil && answer.Error != nil {
+		err = answer.Error
+	}
+	return answer.Config, err
+}
+
+// ask sends a request, and gives take its replies for as long as it wants more.
+func (s *Store) ask(ctx context.Context, msg *nats.Msg, take func(*nats.Msg) (more bool, _ error)) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	replies := make(chan *nats.Msg, 2*batch+2)
+	msg.Reply = s.Conn.NewInbox()
+	sub, err := s.Conn.ChanSubscribe(msg.Reply, replies)
+	if err != nil {
+		return err
+	}
+	defer natsconn.Subs{sub}.Close()
+	err = s.Conn.Check(ctx, func() error { return s.Conn.PublishMsg(msg) }, msg.Subject)
+	for more := true; more && err == nil; {
+		select {
+		case reply := <-replies:
+			if natsconn.NoResponders(reply) {
+				return nats.ErrNoResponders
+			}
+			more, err = take(reply)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return err
+}

@@ -1,0 +1,241 @@
+// Package queue runs jobs in order, within limits on their number and size. It knows nothing of NATS.
+package queue
+
+import (
+	"sync"
+	"time"
+
+	"github.com/patchbay-go/patchbay/internal/clock"
+	"github.com/patchbay-go/patchbay/workers"
+)
+
+// Limits bound a Queue. A job that finds it empty is always admitted.
+type Limits struct {
+	Running, Waiting int
+	Bytes            int // of both
+}
+
+// Job is admitted work. Run is called once, also for a job that has expired or was
+// abandoned, which it must notice itself. Passing the time along saves readings of the clock.
+type Job interface {
+	Run(start time.Duration) (end time.Duration)
+}
+
+// Policy says what becomes of a job that finds the queue full.
+type Policy uint8
+
+// The policies.
+const (
+	// Refuse turns it away.
+	Refuse Policy = iota
+	// FillBytes turns it away only when the bytes are used up. It is for jobs whose refusal nobody would hear of.
+	FillBytes
+	// Block makes Offer wait for room.
+	Block
+	// Inline always admits it, since its sender waits and is thus the bound. If it
+	// can start at once, it runs on the goroutine of Offer.
+	Inline
+)
+
+// Entry is a job with what the queue needs to know of it.
+type Entry struct {
+	Job      Job
+	Deadline time.Duration // on the clock of package clock, or 0
+	Size     int32
+	Policy   Policy
+}
+
+// Outcome is the result of Offer.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Admitted Outcome = iota
+	Full
+	Closed
+)
+
+// Queue holds the jobs of one route.
+//
+// A worker that takes a job and sees more waiting wakes one other first. So
+// quick jobs are drained by one or two goroutines, and a slow job holds up nobody.
+type Queue struct {
+	mu          sync.Mutex
+	limits      Limits
+	pool        *workers.Pool
+	waiting     []Entry // from head on
+	head        int
+	held, bytes int // of waiting and running jobs
+	workers     int
+	waking      bool
+	closed      bool
+	unbounded   bool
+	space       sync.Cond
+}
+
+// Open makes the zero Queue ready for jobs.
+func (q *Queue) Open(limits Limits, pool *workers.Pool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.limits, q.pool, q.space.L = limits, pool, &q.mu
+}
+
+// Offer admits a job, or says why not.
+func (q *Queue) Offer(e Entry) Outcome {
+	q.mu.Lock()
+	expired := q.takeExpired()
+	for e.Policy == Block && !q.fits(e) && !q.closed {
+		q.space.Wait()
+	}
+	outcome, inline := Full, false
+	if q.closed || q.pool == nil {
+		outcome = Closed
+	} else if q.fits(e) {
+		outcome, q.held, q.bytes = Admitted, q.held+1, q.bytes+int(e.Size)
+		if inline = e.Policy == Inline && q.empty() && q.workers < q.limits.Running; inline {
+			q.workers++
+		} else {
+			q.push(e)
+		}
+	}
+	q.unlockAndWake()
+	dismiss(expired)
+	if inline {
+		defer q.next(e, true)
+		e.Job.Run(clock.Now())
+	}
+	return outcome
+}
+
+func (q *Queue) empty() bool { return q.head == len(q.waiting) }
+
+func (q *Queue) fits(e Entry) bool {
+	return q.held == 0 || q.unbounded || e.Policy == Inline ||
+		q.bytes+int(e.Size) <= q.limits.Bytes && (e.Policy == FillBytes || q.held < q.limits.Running+q.limits.Waiting)
+}
+
+// takeExpired clears the head of the queue when every worker is busy. Behind stuck jobs, nothing else would.
+func (q *Queue) takeExpired() (expired []Entry) {
+	for q.workers >= q.limits.Running && !q.empty() {
+		if deadline := q.waiting[q.head].Deadline; deadline == 0 || deadline > clock.Now() {
+			break
+		}
+		expired = append(expired, q.pop())
+		q.discharge(expired[len(expired)-1])
+	}
+	return expired
+}
+
+func dismiss(entries []Entry) {
+	for _, e := range entries {
+		e.Job.Run(clock.Now())
+	}
+}
+
+func (q *Queue) push(e Entry) {
+	if len(q.waiting) == cap(q.waiting) && q.head > len(q.waiting)/2 {
+		n := copy(q.waiting, q.waiting[q.head:])
+		clear(q.waiting[n:])
+		q.waiting, q.head = q.waiting[:n], 0
+	}
+	q.waiting = append(q.waiting, e)
+}
+
+// pop returns the oldest waiting entry, or the zero one.
+func (q *Queue) pop() (e Entry) {
+	const keptCapacity = 1024
+	if q.empty() {
+		return e
+	}
+	e, q.waiting[q.head] = q.waiting[q.head], e
+	if q.head++; q.empty() {
+		if q.waiting, q.head = q.waiting[:0], 0; cap(q.waiting) > keptCapacity {
+			q.waiting = nil
+		}
+	}
+	return e
+}
+
+func (q *Queue) discharge(e Entry) {
+	q.held--
+	q.bytes -= int(e.Size)
+	if q.held <= (q.limits.Running+q.limits.Waiting)/2 {
+		q.space.Broadcast()
+	}
+}
+
+func (q *Queue) unlockAndWake() {
+	wake := !q.empty() && !q.waking && q.workers < q.limits.Running
+	if wake {
+		q.waking = true
+		q.workers++
+	}
+	q.mu.Unlock()
+	if wake {
+		q.pool.Go((*worker)(q))
+	}
+}
+
+// worker is a Queue as a task for the pool.
+type worker Queue
+
+// Work runs jobs until none is waiting.
+func (w *worker) Work() {
+	q := (*Queue)(w)
+	e := q.next(Entry{}, false)
+	defer func() {
+		if e.Job != nil { // it called runtime.Goexit
+			q.next(e, true)
+		}
+	}()
+	for at := clock.Now(); e.Job != nil; e = q.next(e, false) {
+		at = e.Job.Run(at)
+	}
+}
+
+// next settles a worker's last job, if it had one, and returns its next one.
+func (q *Queue) next(last Entry, leaving bool) (e Entry) {
+	q.mu.Lock()
+	if last.Job == nil {
+		q.waking = false
+	} else {
+		q.discharge(last)
+	}
+	if !leaving {
+		e = q.pop()
+	}
+	if e.Job == nil {
+		q.workers--
+	}
+	q.unlockAndWake()
+	return e
+}
+
+// Unblock admits every job from now on. It is for a subscription that is being
+// drained, whose end a running job may be waiting for.
+func (q *Queue) Unblock() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.unbounded = true
+	q.space.Broadcast()
+}
+
+// Close admits no more jobs. With abandon, it also calls the waiting ones at once.
+func (q *Queue) Close(abandon bool) {
+	var waiting []Entry
+	q.mu.Lock()
+	for q.closed = true; abandon && !q.empty(); {
+		waiting = append(waiting, q.pop())
+		q.discharge(waiting[len(waiting)-1])
+	}
+	q.space.Broadcast()
+	q.mu.Unlock()
+	dismiss(waiting)
+}
+
+// Len returns how many jobs are running or waiting.
+func (q *Queue) Len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.held
+}
