@@ -155,6 +155,9 @@ func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
 	default:
 		reply = h.route(ctx, &m, from, o.instance)
 	}
+	if o.replyHeader != nil {
+		*o.replyHeader = reply.Header
+	}
 	return reply.Body, reply.Err
 }
 

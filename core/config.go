@@ -16,6 +16,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/patchbay-go/patchbay/internal/table"
 	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
@@ -47,6 +48,9 @@ type Config struct {
 	// TopicOnly sends every call, and asks callers to send theirs, as a message
 	// of its own on the topic subject, where it can be watched or remapped.
 	TopicOnly bool
+	// Weight is this replica's share of the calls to each action that has no Weight
+	// of its own, from 0 to 10,000. The default is 100. Write it as new(10).
+	Weight *int
 	// EventTokens sends the token of the call that a handler serves with every event
 	// that it publishes. Otherwise only events with ForwardToken carry it.
 	EventTokens bool
@@ -104,7 +108,14 @@ func (c Config) withDefaults() (Config, error) {
 	case c.Conn != nil && c.Conn.Opts.NoEcho:
 		return c, errors.New("a connection with NoEcho would hide the host's events from its own listeners")
 	}
-	return c, c.Limits.check()
+	return c, errors.Join(c.Limits.check(), checkWeight(c.Weight))
+}
+
+func checkWeight(weight *int) error {
+	if weight != nil && (*weight < 0 || *weight > table.MaxWeight) {
+		return fmt.Errorf("the weight must be from 0 to %d", table.MaxWeight)
+	}
+	return nil
 }
 
 // sweep is how often deadlines are checked, and so how late a default one can be.

@@ -22,6 +22,8 @@ type options struct {
 	// Of a route.
 	queue      *string
 	broadcast  bool
+	weight     *int
+	sticky     string
 	verbatim   bool // it gets the body as it was sent
 	limits     Limits
 	middleware []Middleware
@@ -30,12 +32,13 @@ type options struct {
 	types      driver.Types
 
 	// Of a call.
-	kind      Kind
-	header    nats.Header
-	instance  string
-	only      uint64
-	unreached driver.Reach
-	via       func(context.Context, driver.Message) driver.Reply
+	kind        Kind
+	header      nats.Header
+	instance    string
+	replyHeader *nats.Header
+	only        uint64
+	unreached   driver.Reach
+	via         func(context.Context, driver.Message) driver.Reply
 }
 
 // RouteOption changes a route, in Add and On.
@@ -144,6 +147,17 @@ func Broadcast() RouteOption { return routeOption(func(o *options) { o.broadcast
 // Limit replaces the host's limits for one route. With a concurrency of 1, calls run in order of arrival.
 func Limit(limits Limits) RouteOption { return routeOption(func(o *options) { o.limits = limits }) }
 
+// Weight is this replica's share of an action's calls, from 0 to 10,000. The default
+// is 100. With 0 it gets none, unless no replica has more. A special case still wins, whatever its weight.
+func Weight(share int) RouteOption { return routeOption(func(o *options) { o.weight = &share }) }
+
+// Sticky sends all calls to an action with one value in a top-level field to one replica,
+// whoever makes them. Give it to Define or to Add. When a replica comes or goes, only its own keys move.
+func Sticky(field string) Option { return bothOption(func(o *options) { o.sticky = field }) }
+
+// Doc describes a route to people. Discovery, OpenAPI and AsyncAPI show it.
+func Doc(text string) Option { return Attach(driver.Note{Key: driver.NoteDoc, Value: text}) }
+
 // Use wraps one route, inside the host's middleware. The first is outermost.
 func Use(middleware ...Middleware) RouteOption {
 	return routeOption(func(o *options) { o.middleware = slices.Concat(o.middleware, middleware) })
@@ -156,6 +170,11 @@ func Header(key, value string) CallOption {
 		maps.Copy(header, o.header)
 		header[key], o.header = []string{value}, header
 	})
+}
+
+// ReplyHeader stores the headers of a call's reply in *into. See Request.SetReplyHeader.
+func ReplyHeader(into *nats.Header) CallOption {
+	return callOption(func(o *options) { o.replyHeader = into })
 }
 
 // To sends a call to one instance, which runs its own most specific action. See Host.Instances.

@@ -42,7 +42,7 @@ func (h *Host) dispatch(m *driver.Message, to driver.Address) (mine bool, _ *Err
 			return true, errNoPattern(m.Topic)
 		case m.Queue != "" && m.Queue != t.Queue && t.ReservedFor == "":
 			return false, nil
-		case t.Own == nil:
+		case t.Own == nil, t.Steered && m.Queue == driver.ActionQueue && m.Reach.Has(driver.OtherHosts): // NATS chose this replica, not Pick
 			return true, h.relay(*m, to, t.Timeout)
 		case routeOf(t.Own).offer(m, to, t.TopicField, fromAction):
 			return true, nil

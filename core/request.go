@@ -99,6 +99,17 @@ func (r *Request) SetHeader(key, value string) {
 	r.Header.Set(key, value)
 }
 
+// SetReplyHeader sets a NATS header on the reply to a request that is being served.
+// Call it on the handler's goroutine, before it returns.
+func (r *Request) SetReplyHeader(key, value string) {
+	if c := r.call; c != nil {
+		if c.replyHeader == nil {
+			c.replyHeader = nats.Header{}
+		}
+		c.replyHeader.Set(key, value)
+	}
+}
+
 // RequestFrom returns the call that a handler's context belongs to, or nil.
 func RequestFrom(ctx context.Context) *Request {
 	if c := callFrom(ctx); c != nil {

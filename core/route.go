@@ -121,6 +121,8 @@ func (r *Route) configure(opts []RouteOption) error {
 		err = fmt.Errorf("a queue group's name must have 1 to %d characters, and no white space", driver.MaxQueueName)
 	case o.broadcast && (!r.listener || o.queue != nil):
 		err = errors.New("only a listener with no queue group can have Broadcast")
+	case checkWeight(o.weight) != nil:
+		err = checkWeight(o.weight)
 	case o.timeout < 0:
 		err = errors.New("the timeout cannot be negative")
 	}
@@ -150,6 +152,7 @@ func (r *Route) prepare(late bool) {
 	r.handler, r.blind = chain(r.inner, layers), blind && r.typed
 	r.own = table.Own{Parsed: r.pattern, Route: r, Local: o.local, Offer: table.Offer{
 		Pattern: r.pattern.String(), Queue: r.group, Timeout: cmp.Or(o.timeout, h.cfg.Timeout), Verbatim: o.verbatim, Late: late,
+		Weight: cmp.Or(o.weight, h.cfg.Weight), Sticky: o.sticky,
 		Guards: slices.DeleteFunc(slices.Clone(o.guards), func(g driver.Guard) bool { return !g.Inherited || g.Open() }),
 	}}
 	if r.row.Pattern = r.pattern; blind { // other middleware may read any field

@@ -72,7 +72,9 @@ func (r *routing) try(ctx context.Context, m *driver.Message, t table.Target) dr
 		e := r.errDown(t)
 		e.NotRun = false
 		return driver.Reply{Err: e}
-	case t.Own != nil && (r.accepted || r.life.state.Load() < draining):
+	case t.Steered && r.shared && t.Queue == driver.ActionQueue && t.Own != nil && !t.Own.Local:
+		return r.toReplica(ctx, m, t)
+	case t.Own != nil && r.servesOwn():
 		return r.local.call(ctx, m, t, r.class)
 	case t.Own != nil && (t.Own.Local || r.transport == nil || r.shared && len(t.Replicas) == 0):
 		return driver.Reply{Err: r.notRunning()}
@@ -85,6 +87,8 @@ func (r *routing) try(ctx context.Context, m *driver.Message, t table.Target) dr
 	}
 	return r.toAnyone(ctx, m, t)
 }
+
+func (r *routing) servesOwn() bool { return r.accepted || r.life.state.Load() < draining }
 
 // recheck finds out whether a reservation still stands. A host that serves the topic asks
 // the service. Any other leaves the call to one that does, but lets no other action run it.
@@ -104,22 +108,23 @@ func (r *routing) recheck(ctx context.Context, m *driver.Message, t table.Target
 	return reply
 }
 
-func (r *routing) toReplica(ctx context.Context, m *driver.Message, t table.Target) driver.Reply {
-	replica := t.Pick()
-	if r.relayed {
+func (r *routing) toReplica(ctx context.Context, m *driver.Message, t table.Target) (reply driver.Reply) {
+	replica := t.Pick(m.Body, t.Own != nil && r.servesOwn())
+	if counted := (len(t.Replicas) > 1 || t.Steered) && !m.Kind.Has(driver.LongLived); counted {
+		replica.Begin()
+		defer func() { replica.End(reply.Err.Same(driver.ErrDeadlineExceeded)) }()
+	}
+	switch {
+	case replica.ID == r.ID():
+		return r.local.call(ctx, m, t, r.class)
+	case r.relayed:
 		if m.RelayedFor = t.Pattern.String(); wire.Size(m) > r.maxBody() {
 			return driver.Reply{Err: r.errTooLarge(m)}
 		}
-	} else if !replica.Direct {
+	case !replica.Direct || r.cfg.TopicOnly:
 		return r.toAnyone(ctx, m, t)
 	}
-	if len(t.Replicas) == 1 || m.Kind.Has(driver.LongLived) {
-		return r.sendTo(ctx, m, t, driver.Target{Instance: replica.ID, Held: true})
-	}
-	replica.Begin()
-	reply := r.sendTo(ctx, m, t, driver.Target{Instance: replica.ID, Held: true})
-	replica.End(reply.Err.Same(driver.ErrDeadlineExceeded))
-	return reply
+	return r.sendTo(ctx, m, t, driver.Target{Instance: replica.ID, Held: true})
 }
 
 func (r *routing) toAnyone(ctx context.Context, m *driver.Message, t table.Target) driver.Reply {

@@ -164,7 +164,8 @@ func (c *call) invoke(reply *driver.Reply) error {
 	if reply.Buffer != nil {
 		reply.Body = reply.Buffer.Bytes()
 	}
-	if _, delivered := c.to.Responder.(*delivery); len(reply.Body) > r.host.maxBody() && !delivered {
+	if _, delivered := c.to.Responder.(*delivery); len(reply.Body)+wire.HeaderSize(c.replyHeader) > r.host.maxBody() && !delivered {
+		c.replyHeader = nil
 		return ErrTooLarge.Withf("the reply has %d bytes, and the limit is %d", len(reply.Body), r.host.maxBody())
 	}
 	return nil

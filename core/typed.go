@@ -3,10 +3,12 @@ package core
 import (
 	"context"
 	"reflect"
+	"slices"
 
 	"github.com/patchbay-go/patchbay/core/driver"
 
 	"github.com/patchbay-go/patchbay/internal/pattern"
+	"github.com/patchbay-go/patchbay/internal/table"
 )
 
 // definition is a pattern with the type of its messages.
@@ -77,7 +79,34 @@ func (a *Action[In, Out]) Act(ctx context.Context, h *Host, in In, opts ...CallO
 	if err := a.compose(&req, h, in); err != nil {
 		return out, err
 	}
-	body, failure := h.act(ctx, &req)
+	return a.call(ctx, h, &req)
+}
+
+// Prior calls the next less specific action that fits in, in any process. It is for
+// the handler of a special case that builds on the general result. That action's
+// guards apply, and if it is reserved the call fails.
+func (a *Action[In, Out]) Prior(ctx context.Context, h *Host, in In, opts ...CallOption) (out Out, _ error) {
+	own, err := pattern.Parse(a.text)
+	act := a.act
+	if served := RequestFrom(ctx); err == nil && act == nil {
+		topic := own.Topic
+		if own.Wild && served != nil {
+			topic = served.Topic
+		}
+		act, err = own.Act(topic)
+	}
+	if err != nil {
+		return out, driver.Refuse(ErrInvalid, "%w", err)
+	}
+	req := Request{opts: a.opts.with(append(slices.Clip(opts), Header(table.HeaderBelow, own.String())))}
+	if err := overlay(&req, act, in, a.shape); err != nil {
+		return out, err
+	}
+	return a.call(ctx, h, &req)
+}
+
+func (a *Action[In, Out]) call(ctx context.Context, h *Host, req *Request) (out Out, _ error) {
+	body, failure := h.act(ctx, req)
 	if failure != nil || len(body) == 0 {
 		return out, orNil(failure)
 	}

@@ -18,7 +18,7 @@ type Host interface {
 	SetTransport(topic string, t Transport) error
 	// Send passes a message through the calling side's middleware and then to via, in
 	// place of a route. It adds the metadata and the trace of ctx. It returns errors as they
-// are; the plugin decides whether they are a CallError.
+	// are; the plugin decides whether they are a CallError.
 	Send(ctx context.Context, m Message, via func(context.Context, Message) Reply) Reply
 	// Guard returns what a route requires under a name, with what it inherits.
 	Guard(route Route, name string) (Guard, bool)

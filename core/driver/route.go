@@ -43,6 +43,9 @@ const (
 // Note, as the value of core.Attach, describes a route to anyone who asks NATS micro's discovery.
 type Note struct{ Key, Value string }
 
+// NoteDoc is the key of the Note that core.Doc gives.
+const NoteDoc = "patchbay.doc"
+
 // Types, as the value of core.Attach, declares what an untyped route takes and
 // returns, for plugins that describe or check it. Either may be nil.
 type Types struct{ In, Out reflect.Type }

@@ -135,7 +135,8 @@ func (c *client) onReply(msg *nats.Msg) {
 		}
 		var room [1]*call
 		if w := c.calls.Take(room[:0], n)[0]; w != nil {
-			w.Reply, w.State.fromHost = driver.Reply{Err: driver.ErrorIn(msg), Body: msg.Data}, fromHost
+			w.Reply, w.State.fromHost = driver.Reply{Err: driver.ErrorIn(msg), Body: msg.Data, Header: msg.Header}, fromHost
+			delete(msg.Header, wire.HeaderHost)
 			w.Wake()
 		}
 	}

@@ -33,11 +33,13 @@ func (d destination) subject() string {
 // that a stalled connection never keeps a caller past its deadline.
 type sender struct {
 	*client
-	frames     packer[destination]
-	cancels    packer[string] // by topic
-	verdicts   map[string]error
-	everDenied bool
-	at         time.Duration // read again after each publish, which can block
+	frames      packer[destination]
+	cancels     packer[string] // by topic
+	verdicts    map[string]error
+	everDenied  bool
+	last        destination
+	lastSubject string
+	at          time.Duration // read again after each publish, which can block
 }
 
 func newSender(c *client) *sender {
@@ -66,7 +68,10 @@ func (s *sender) send(waiting []*call) {
 			to := destination{out.host, w.Topic}
 			b := s.frames.room(to, wire.Size(&out.message))
 			if b.subject == "" {
-				b.subject, b.version = to.subject(), s.Gossip.Use(to.topic, to.host)
+				if to != s.last {
+					s.last, s.lastSubject = to, to.subject()
+				}
+				b.subject, b.version = s.lastSubject, s.Gossip.Use(to.topic, to.host)
 			}
 			b.data = wire.AppendCall(b.data, w.ID, &out.message, s.at, b.version)
 			out.progress.Store(b.number)

@@ -19,6 +19,8 @@ type Query struct {
 	// Named is how many of the body's first fields are the act's pattern. The
 	// others, which are its payload, can only lead to a special case of what those reach.
 	Named uint8
+	// Below, if set, leaves out that pattern and all more specific ones.
+	Below *Pattern
 	// View is passed to the Filter.
 	View uint8
 }
@@ -223,6 +225,9 @@ func (s *search[T]) walk(n *node[T], fields []found, from int) {
 
 func (s *search[T]) consider(it *item[T], fields []found) {
 	if reachable, _ := s.filter(it.value, s.View); !reachable || s.within != nil && !it.pattern.namesKeysOf(s.within) {
+		return
+	}
+	if s.Below != nil && Compare(it.pattern, s.Below) <= 0 {
 		return
 	}
 	exact, named := true, s.Named > 0

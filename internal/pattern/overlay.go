@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/patchbay-go/patchbay/wildcard"
@@ -106,6 +107,26 @@ func TopicOf(body []byte) (string, error) {
 		err = errWildcard
 	}
 	return strings.Clone(topic.Text), err
+}
+
+// FieldOf returns the value of a message's field as text. A key in another letter case counts too.
+func FieldOf(body []byte, key string) (text string, ok bool) {
+	for m := (members{data: body}); m.next(); {
+		if strings.EqualFold(unquote(m.key), key) {
+			v := valueOf(m.value)
+			return v.Text, v.Kind != Other && v.Text != ""
+		}
+	}
+	return "", false
+}
+
+// Act returns the act pattern that has a topic and p's literal fields.
+func (p *Pattern) Act(topic string) (*Pattern, error) {
+	act := &Pattern{Topic: topic, Fields: slices.DeleteFunc(slices.Clone(p.Fields), func(f Field) bool { return f.re != nil })}
+	if err := act.finish(); err != nil || !act.Wild {
+		return act, err
+	}
+	return nil, errWildcard
 }
 
 // Literal returns the act pattern that holds only a topic.

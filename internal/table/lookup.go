@@ -13,6 +13,9 @@ import (
 	"github.com/patchbay-go/patchbay/wildcard"
 )
 
+// HeaderBelow holds a pattern, and limits a call to the actions that are less specific.
+const HeaderBelow = "Patchbay-Below"
+
 // Row is what the table says of one action at one moment. It never changes.
 type Row struct {
 	Pattern *pattern.Pattern
@@ -22,24 +25,27 @@ type Row struct {
 	Replicas []*Replica
 	// ReservedFor names its service while nobody holds it.
 	ReservedFor string
+	// Steered is set if weights or a sticky key choose among its holders, so that even this host must Pick.
+	Steered bool
 
-	own      *Own
-	near     []*Replica
-	verbatim bool
-	turn     *atomic.Uint32
+	own               *Own
+	near, all, others draw // others lacks this host
+	sticky            string
+	verbatim          bool
+	turn              *atomic.Uint32
 }
 
 func (t *Table) rowOf(e *entry) *Row {
 	row := &Row{Pattern: e.pattern, Replicas: slices.Clone(e.replicas), own: e.own, turn: &e.turn}
 	var offers []Offer
+	var self *Replica
 	if e.own != nil && !e.own.Local {
-		offers = append(offers, e.own.Offer)
+		offers, self = append(offers, e.own.Offer), &Replica{Holder{Instance: t.self, Cluster: t.cluster}, e.own.Offer, &e.load}
 	}
 	for _, r := range e.replicas {
-		if offers = append(offers, r.offer); r.Cluster == t.cluster {
-			row.near = append(row.near, r)
-		}
+		offers = append(offers, r.offer)
 	}
+	row.plan(self, t.cluster)
 	if e.reserved() && len(offers) == 0 {
 		offers, row.ReservedFor = append(offers, e.claim.Offer), e.claim.Service
 	}
@@ -90,7 +96,12 @@ func (t *Table) Lookup(m *driver.Message, reach driver.Reach) (Target, *driver.E
 	q, slot := queryOf(m, reach), t.memos.slot(m)
 	known := slot.Load()
 	current := known != nil && known.version == t.version.Load()
-	if current && known.query.Topic == q.Topic && known.query.View == q.View && known.query.Named == q.Named && bytes.HasPrefix(q.Body, known.query.Body) {
+	if below := m.Header.Get(HeaderBelow); below != "" {
+		var err error
+		if q.Below, err = pattern.Parse(below); err != nil {
+			return Target{}, driver.Refuse(driver.ErrInvalid, "header %s: %w", HeaderBelow, err)
+		}
+	} else if current && known.query.Topic == q.Topic && known.query.View == q.View && known.query.Named == q.Named && bytes.HasPrefix(q.Body, known.query.Body) {
 		return known.target, nil
 	}
 	t.mu.RLock()
@@ -110,7 +121,7 @@ func (t *Table) Lookup(m *driver.Message, reach driver.Reach) (Target, *driver.E
 		target.Row, target.Own = match.Value.row, match.Value.row.ownWithin(reach)
 	}
 	// Now and then a memo gives way, so that a busy pattern is not kept out by an idle one.
-	if match.Prefix > 0 && (!current || rand.Uint32()%1024 == 0) {
+	if match.Prefix > 0 && q.Below == nil && (!current || rand.Uint32()%1024 == 0) {
 		q.Body = slices.Clone(q.Body[:match.Prefix])
 		slot.Store(&memo{t.version.Load(), q, target})
 	}

@@ -21,6 +21,10 @@ type Offer struct {
 	Guards  []driver.Guard `json:"guards,omitempty"` // those that its special cases inherit
 	// Verbatim is set if it also takes bodies that are not JSON objects.
 	Verbatim bool `json:"verbatim,omitempty"`
+	// Weight is its share of the calls, if that is not the default.
+	Weight *int `json:"weight,omitempty"`
+	// Sticky is the field whose value chooses the replica, or "".
+	Sticky string `json:"sticky,omitempty"`
 	// Late is set if it was added after its host had started.
 	Late bool `json:"late,omitempty"`
 	// Version orders the offers of one pattern. It is 0 if the host gave none.
@@ -91,6 +95,7 @@ type entry struct {
 	guards []driver.Guard
 	mark   uint64 // its part of the topic's digest
 	turn   atomic.Uint32
+	load   load // of own
 }
 
 // New returns an empty table for a host.
