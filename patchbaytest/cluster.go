@@ -16,18 +16,33 @@ type Cluster []*Server
 // The options apply to each server.
 func NewCluster(t testing.TB, options ...ServerOption) Cluster {
 	t.Helper()
+	return newCluster(t, options, loopback)
+}
+
+// NewLinkedCluster is NewCluster with all routes between the servers through one Link.
+// Clients connect to the servers directly.
+func NewLinkedCluster(t testing.TB, options ...ServerOption) (Cluster, *Link) {
+	t.Helper()
+	link := newLink(t)
+	return newCluster(t, options, func(port int) string { return link.forward(t, loopback(port)) }), link
+}
+
+// newCluster starts servers that reach each other's route port at the address that entrance returns.
+func newCluster(t testing.TB, options []ServerOption, entrance func(port int) string) Cluster {
+	t.Helper()
 	ports := []int{Port(t), Port(t), Port(t)}
-	var routes []string
+	var entrances []string
 	for _, port := range ports {
-		routes = append(routes, fmt.Sprintf("nats://127.0.0.1:%d", port))
+		entrances = append(entrances, entrance(port))
 	}
 	var c Cluster
 	for i, port := range ports {
-		member := Options(func(o *server.Options) {
+		c = append(c, newMember(t, options, func(o *server.Options) {
 			o.Cluster.Name, o.Cluster.Host, o.Cluster.Port = fmt.Sprint("c", ports[0]), "127.0.0.1", port
-			o.ServerName, o.Routes = fmt.Sprintf("%s-%d", o.Cluster.Name, i), server.RoutesFromStr(strings.Join(routes, ","))
-		})
-		c = append(c, NewServer(t, append([]ServerOption{member}, options...)...))
+			o.Cluster.Advertise = entrances[i]
+			o.ServerName = fmt.Sprintf("%s-%d", o.Cluster.Name, i)
+			o.Routes = server.RoutesFromStr("nats://" + strings.Join(entrances, ",nats://"))
+		}))
 	}
 	c.Wait(t)
 	return c
@@ -42,6 +57,11 @@ func (c Cluster) Wait(t testing.TB) {
 	waitFor(t, "the cluster's routes", func() bool {
 		return !slices.ContainsFunc(up, func(s *Server) bool { return s.NumRoutes() < routes })
 	})
+	waitForLeader(t, up)
+}
+
+func waitForLeader(t testing.TB, up []*Server) {
+	t.Helper()
 	waitFor(t, "JetStream's leader", func() bool {
 		return slices.ContainsFunc(up, func(s *Server) bool {
 			return !s.opts.JetStream || s.JetStreamIsLeader() && len(s.JetStreamClusterPeers()) >= len(up)

@@ -1,7 +1,6 @@
 package patchbaytest
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"net"
 	"testing"
@@ -15,7 +14,7 @@ func Port(t testing.TB) int {
 	waitFor(t, "a free port", func() bool {
 		// Below the range that the system gives to outgoing connections and to port 0.
 		port = 10000 + rand.IntN(22000)
-		return reserve(t, fmt.Sprint("127.0.0.1:", port))
+		return reserve(t, loopback(port))
 	})
 	return port
 }

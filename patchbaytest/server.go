@@ -110,11 +110,16 @@ func (s *Server) URL() string { return s.ClientURL() }
 // Connect opens a connection that reconnects quickly and for ever.
 func (s *Server) Connect(t testing.TB, options ...nats.Option) *nats.Conn {
 	t.Helper()
+	return connect(t, s.URL(), options)
+}
+
+func connect(t testing.TB, url string, options []nats.Option) *nats.Conn {
+	t.Helper()
 	defaults := []nats.Option{
 		nats.MaxReconnects(-1), nats.ReconnectWait(20 * time.Millisecond), nats.ReconnectJitter(0, 0), nats.Timeout(patience),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
 	}
-	nc, err := nats.Connect(s.URL(), append(defaults, options...)...)
+	nc, err := nats.Connect(url, append(defaults, options...)...)
 	must(t, "connecting", err)
 	t.Cleanup(nc.Close)
 	return nc

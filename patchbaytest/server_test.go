@@ -1,6 +1,7 @@
 package patchbaytest
 
 import (
+	"flag"
 	"fmt"
 	"net"
 	"testing"
@@ -11,7 +12,10 @@ import (
 	"go.uber.org/goleak"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "12") // these tests mostly wait
+	goleak.VerifyTestMain(m)
+}
 
 func TestAPortIsHandedOutOnce(t *testing.T) {
 	// Among 22,000 ports, 700 draws with no memory would all but surely repeat one.
