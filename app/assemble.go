@@ -2,11 +2,11 @@ package app
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 	"slices"
 
+	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
 	"github.com/patchbay-go/patchbay/core"
 )
 
@@ -31,21 +31,34 @@ func (p *program) assemble(host *core.Host) *assembly {
 	return a
 }
 
-func (a *assembly) add(plugin listed, config any) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("its constructor panicked: %v", cause)
-		}
-	}()
+func (a *assembly) add(plugin listed, config any) error {
 	if err := a.mark(plugin.ID); err != nil {
 		return err
 	}
-	value, err := plugin.New(a.host, config)
+	var value any
+	err := lifecycle.Recover(a.host.Logger(), "its constructor", func() (err error) {
+		value, err = plugin.New(a.host, config)
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	a.values[plugin.ID] = value
 	return a.mark("")
+}
+
+// protector is the value of a plugin that keeps callers out, even where no route asks for it.
+type protector interface{ Protects() bool }
+
+// protects reports whether the host would be more open without a plugin.
+func (a *assembly) protects(id string) bool {
+	if value, ok := a.values[id].(protector); ok && value.Protects() {
+		return true
+	}
+	return slices.ContainsFunc(a.host.Routes(), func(route *core.Route) bool {
+		guard, ok := a.host.Driver().Guard(route, id)
+		return ok && !guard.Open()
+	})
 }
 
 // mark records whose hooks come next.

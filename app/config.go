@@ -28,6 +28,10 @@ type Config struct {
 	TopicOnly   bool          `json:"topic_only" doc:"Send every call as a message of its own on its topic subject."`
 	HideSchemas bool          `json:"hide_schemas" doc:"Keep the schemas of the routes' Go types out of discovery."`
 
+	Weight             *int `json:"weight" default:"100" doc:"This replica's share of the calls to each action, from 0 to 10,000."`
+	EventTokens        bool `json:"event_tokens" doc:"Send the caller's token with every event that a handler publishes."`
+	ForgetReservations bool `json:"forget_reservations" doc:"Keep reservations out of JetStream, so that they last only while a host or a caller remembers them."`
+
 	StartTimeout time.Duration `json:"start_timeout" default:"30s" doc:"Time for run to start or reload. In Module, only to connect."`
 	StopTimeout  time.Duration `json:"stop_timeout" default:"25s" doc:"Time for run to drain, after which calls are abandoned."`
 
@@ -49,19 +53,21 @@ func (c Config) hostConfig() core.Config {
 	return core.Config{
 		Name: c.Name, Version: c.Version, Description: c.Description,
 		Timeout: c.Timeout, Limits: c.Limits, Heartbeat: c.Heartbeat, TopicOnly: c.TopicOnly,
+		Weight: c.Weight, EventTokens: c.EventTokens, ForgetReservations: c.ForgetReservations,
 	}
 }
 
 // check reports each setting that cannot work.
 func (c Config) check(file *settings.File) {
 	// The rules are core's, so each setting is tried on a host of its own.
-	for _, trial := range []struct {
-		key    string
-		config core.Config
-	}{{"name", core.Config{Name: c.Name}}, {"version", core.Config{Version: c.Version}}, {"limits", core.Config{Limits: c.Limits}}} {
-		_, err := core.New(trial.config)
-		file.Report(trial.key, err)
+	try := func(key string, config core.Config) {
+		_, err := core.New(config)
+		file.Report(key, err)
 	}
+	try("name", core.Config{Name: c.Name})
+	try("version", core.Config{Version: c.Version})
+	try("limits", core.Config{Limits: c.Limits})
+	try("weight", core.Config{Weight: c.Weight})
 	file.Report("timeout", notNegative(c.Timeout))
 	file.Report("heartbeat", notNegative(c.Heartbeat))
 	file.Report("start_timeout", notNegative(c.StartTimeout))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
 )
 
@@ -74,18 +75,19 @@ func (c *cli) quietLogger(p *program) *slog.Logger {
 func (c *console) Client(ctx context.Context, prepare ...func(*core.Host) error) (*core.Host, error) {
 	// With the service's name, it would take the service's events and release its reserved routes.
 	config := core.Config{
-		Name: "patchbay-cli-" + rand.Text()[:8], Conn: c.conn, Logger: c.quietLogger(c.program),
+		Name: "patchbay-cli-" + rand.Text()[:8], Logger: c.quietLogger(c.program),
 		Timeout: cmp.Or(c.timeout, c.program.Timeout), TopicOnly: c.topicOnly || c.program.TopicOnly,
+		ForgetReservations: c.program.ForgetReservations,
 	}
-	if config.Conn == nil || c.Remote() {
-		conn, err := c.program.open(ctx, config.Name, true, config.Logger)
-		if err != nil {
+	conn := connect.Borrow(c.conn, c.program.NATS)
+	if c.conn == nil || c.Remote() {
+		var err error
+		if conn, err = c.program.open(ctx, config.Name, true, config.Logger); err != nil {
 			return nil, err
 		}
-		c.cleanup = append(c.cleanup, conn.Close)
-		config.Conn, prepare = conn.Conn, append([]func(*core.Host) error{conn.Decorate}, prepare...)
 	}
-	host, err := core.New(config)
+	c.cleanup = append(c.cleanup, conn.Close)
+	host, err := conn.NewHost(config)
 	if err != nil {
 		return nil, err
 	}

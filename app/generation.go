@@ -11,7 +11,9 @@ import (
 	"go.uber.org/fx/fxevent"
 
 	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
+	"github.com/patchbay-go/patchbay/app/internal/settings"
 	"github.com/patchbay-go/patchbay/app/internal/sockets"
+	"github.com/patchbay-go/patchbay/connect"
 )
 
 // generation is the fx application of one configuration under Main.
@@ -26,12 +28,12 @@ type generation struct {
 }
 
 // generate builds the program's components, and starts none.
-func (p *program) generate(w wiring, more ...fx.Option) (*generation, error) {
+func (p *program) generate(w wiring) (*generation, error) {
 	g := &generation{program: p}
 	events := &events{}
 	g.app = fx.New(
 		fx.WithLogger(func() fxevent.Logger { return events }),
-		p.graph(w), fx.Options(more...), fx.Populate(&g.assembly, &g.ordered),
+		p.graph(w), fx.RecoverFromPanics(), fx.Populate(&g.assembly, &g.ordered),
 	)
 	err := g.app.Err()
 	if err == nil {
@@ -76,7 +78,7 @@ func (g *generation) stop(ctx context.Context) error {
 	return errors.Join(err, g.sockets.Close())
 }
 
-// announce logs what serves, and what the code lists but the file leaves out.
+// announce logs what serves, and what the code lists but the file turns off.
 func (g *generation) announce(message string) {
 	attrs := []any{"routes", len(g.host.Routes()), "plugins", ids(g.enabled)}
 	var off []listed
@@ -86,7 +88,28 @@ func (g *generation) announce(message string) {
 		}
 	}
 	if off != nil {
-		attrs = append(attrs, "not_enabled", ids(off))
+		attrs = append(attrs, "off", ids(off))
 	}
 	g.host.Logger().Info(message, attrs...)
+}
+
+// needRestart refuses, by name, what next changes that a reload cannot.
+func (g *generation) needRestart(next *program) error {
+	keys := settings.NeedRestart("", g.Config, next.Config, false)
+	for _, plugin := range g.plugins {
+		// The connection and the server behind it outlive a reload.
+		_, isSource := g.configs[plugin.ID].(connect.Source)
+		switch was, is := g.enables(plugin), next.enables(plugin); {
+		case was && is:
+			keys = append(keys, settings.NeedRestart(keyOf(plugin.ID), g.configs[plugin.ID], next.configs[plugin.ID], isSource)...)
+		case was != is && isSource:
+			keys = append(keys, keyOf(plugin.ID))
+		case was && g.protects(plugin.ID):
+			next.source.Report(keyOf(plugin.ID), errors.New("it protects this service, so turning it off needs a restart"))
+		}
+	}
+	for _, key := range keys {
+		next.source.Report(key, errors.New("changing it needs a restart"))
+	}
+	return next.source.Err()
 }

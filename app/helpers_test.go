@@ -162,6 +162,17 @@ type greeter struct{ greetConfig }
 
 func (g *greeter) Validate() error { return failsOn(g.Word, "invalid") }
 
+func (c greetConfig) Validate() error {
+	panicsOn(c.Word, "config-panic")
+	return nil
+}
+
+func panicsOn(word, trigger string) {
+	if word == trigger {
+		panic(trigger)
+	}
+}
+
 func failsOn(word, trigger string) error {
 	if word == trigger {
 		return core.ErrInternal.Withf("%s", trigger)
@@ -175,7 +186,10 @@ var greetPlugin = core.Plugin[greetConfig, *greeter]{
 		if err := failsOn(cfg.Word, "no-new"); err != nil {
 			return nil, err
 		}
-		return &greeter{cfg}, host.Hook(core.Hook{Name: "greet", Start: func(context.Context) error { return failsOn(cfg.Word, "no-start") }})
+		return &greeter{cfg}, host.Hook(core.Hook{Name: "greet", Start: func(context.Context) error {
+			panicsOn(cfg.Word, "start-panic")
+			return failsOn(cfg.Word, "no-start")
+		}})
 	},
 }
 

@@ -2,6 +2,7 @@ package app
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
 	"github.com/patchbay-go/patchbay/app/internal/settings"
 )
 
@@ -45,16 +47,20 @@ func (c *cli) validate() (*generation, error) {
 	}
 	for _, plugin := range p.enabled {
 		if value, ok := g.values[plugin.ID].(validator); ok {
-			p.source.Report(keyOf(plugin.ID), value.Validate())
+			p.source.Report(keyOf(plugin.ID), lifecycle.Recover(g.host.Logger(), "its Validate method", value.Validate))
 		}
 	}
-	return g, p.source.Err()
+	return g, errors.Join(p.source.Err(), g.host.Driver().Check())
 }
 
 func (c *cli) printSettings(p *program) error {
 	doc := document{p.Config, settings.Sections{Targets: map[string]any{}}}
-	for _, plugin := range p.enabled {
-		doc.Plugins.Targets[plugin.ID] = p.configs[plugin.ID]
+	for _, plugin := range p.plugins {
+		if p.enables(plugin) {
+			doc.Plugins.Targets[plugin.ID] = p.configs[plugin.ID]
+		} else if plugin.byDefault {
+			doc.Plugins.Targets[plugin.ID] = "off"
+		}
 	}
 	if c.flags.json {
 		return c.printJSON(settings.Plain(&doc))

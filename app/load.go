@@ -3,13 +3,13 @@ package app
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"slices"
 	"strings"
 
+	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
 	"github.com/patchbay-go/patchbay/app/internal/settings"
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
@@ -21,7 +21,7 @@ const contextPlugin = "context"
 // document is a whole config file.
 type document struct {
 	Config
-	Plugins settings.Sections `json:"plugins" doc:"One key for each plugin to enable, with its settings."`
+	Plugins settings.Sections `json:"plugins" doc:"A key for each plugin to enable or to configure, or with the value off to disable it."`
 }
 
 func (o *options) document() *document {
@@ -60,7 +60,10 @@ func (o *options) load(f flags) (p *program, err error) {
 		if p.source, err = settings.Parse(p.path, p.contents); err != nil {
 			return nil, err
 		}
-		p.source.Decode(doc)
+		decode := func() error { p.source.Decode(doc); return nil }
+		if err := lifecycle.Recover(slog.Default(), "reading a setting of "+p.path, decode); err != nil {
+			return nil, err
+		}
 	}
 	p.natsContext, p.serverFlag = f.override(&doc.Config), f.server != ""
 	p.Config, p.configs = doc.Config, doc.Plugins.Targets
@@ -112,10 +115,8 @@ func ids(plugins []listed) []string {
 func keyOf(id string) string { return "plugins." + id }
 
 func (p *program) enables(plugin listed) bool {
-	if p.path == "" {
-		return plugin.byDefault
-	}
-	return p.source.Has(keyOf(plugin.ID))
+	key := keyOf(plugin.ID)
+	return (plugin.byDefault || p.source.Has(key)) && !p.source.Off(key)
 }
 
 // validator is a plugin's settings or value that can check itself.
@@ -128,7 +129,7 @@ func (p *program) enable(plugin listed, waiting []string) {
 	}
 	key := keyOf(plugin.ID)
 	if config, ok := p.configs[plugin.ID].(validator); ok && !p.source.Faulty(key) {
-		p.source.Report(key, p.blame(plugin.ID, config.Validate()))
+		p.source.Report(key, p.blame(plugin.ID, lifecycle.Recover(slog.Default(), "its Validate method", config.Validate)))
 	}
 	waiting = append(waiting, plugin.ID)
 	for _, id := range plugin.Requires {
@@ -176,23 +177,4 @@ func (p *program) open(ctx context.Context, name string, client bool, logger *sl
 		logger.Warn("NATS_URL replaces the URL of NATS_CONTEXT, as in the nats CLI", "context", p.natsContext)
 	}
 	return connect.Open(ctx, connect.Request{Config: p.NATS, Context: p.natsContext, Name: name, Client: client, Logger: logger}, sources...)
-}
-
-// needRestart refuses, by name, what next changes that a reload cannot.
-func (p *program) needRestart(next *program) error {
-	keys := settings.NeedRestart("", p.Config, next.Config, false)
-	for _, plugin := range p.plugins {
-		// The connection and the server behind it outlive a reload.
-		_, isSource := p.configs[plugin.ID].(connect.Source)
-		switch was, is := p.enables(plugin), next.enables(plugin); {
-		case was && is:
-			keys = append(keys, settings.NeedRestart(keyOf(plugin.ID), p.configs[plugin.ID], next.configs[plugin.ID], isSource)...)
-		case was != is && isSource:
-			keys = append(keys, keyOf(plugin.ID))
-		}
-	}
-	for _, key := range keys {
-		next.source.Report(key, errors.New("changing it needs a restart"))
-	}
-	return next.source.Err()
 }

@@ -21,8 +21,9 @@ import (
 	"github.com/patchbay-go/patchbay/schema"
 )
 
-// Module puts a host into an fx application. The host serves after the
-// application's components have started, and drains before they stop.
+// Module puts a host into an fx application. It answers the application's own calls from
+// before the first component starts until after the last one stops. It takes calls from
+// NATS once every component has started, and drains those before any stops.
 //
 // Call it once for each application, and pass it to fx.New or fx.Options. From
 // inside an fx.Module it cannot see every hook: it then waits for the components
@@ -74,14 +75,21 @@ func (p *program) graph(w wiring) fx.Option {
 	if w.open == nil {
 		conn = fx.Supply(lentConn{})
 	} else if p.providedConn {
-		conn = fx.Provide(func(nc *nats.Conn) lentConn { return lentConn{nc} })
+		conn = fx.Options(
+			fx.Provide(func(nc *nats.Conn, ordered *lifecycle.Ordered) lentConn {
+				ordered.PostponeFirst() // the connection's own hooks may be what opens it
+				return lentConn{nc}
+			}),
+			// A module's invokes run before its parent's, so few other hooks exist by then.
+			fx.Module("patchbay connection", fx.Invoke(func(lentConn) {})),
+		)
 	}
 	var built discarder
 	opts := []fx.Option{
 		logger, conn,
 		fx.Provide(
 			func() *lifecycle.Ordered {
-				ordered := &lifecycle.Ordered{Undone: warnOf(w.logger)}
+				ordered := &lifecycle.Ordered{Log: cmp.Or(p.logger, w.logger)}
 				built.Store(ordered)
 				return ordered
 			},
@@ -102,14 +110,6 @@ func (p *program) graph(w wiring) fx.Option {
 		// Constructors are lazy, and a route's may have added hooks that the decorator did not see.
 		fx.Invoke(func(_ *assembly, ordered *lifecycle.Ordered) { ordered.Append(fx.Hook{}) }),
 	})...)
-}
-
-func warnOf(logger *slog.Logger) func(error) {
-	return func(err error) {
-		if err != nil {
-			logger.Warn("a failed start was not undone cleanly", "error", err)
-		}
-	}
 }
 
 // discarder closes the connection of an application that fx.New could not finish.
@@ -153,7 +153,7 @@ func (p *program) checkRoutes() error {
 
 // build connects, makes the host with its plugins, and gives it its place in the lifecycle.
 func (p *program) build(w wiring, ordered *lifecycle.Ordered, logger *slog.Logger, lent *nats.Conn) (*assembly, error) {
-	conn := &connect.Connection{Conn: lent}
+	conn := connect.Borrow(lent, p.NATS)
 	release := func(context.Context) error { return nil }
 	if lent == nil && w.open != nil {
 		var err error
@@ -166,18 +166,14 @@ func (p *program) build(w wiring, ordered *lifecycle.Ordered, logger *slog.Logge
 		}
 	}
 	config := p.hostConfig()
-	config.Conn, config.Logger, config.Listen = conn.Conn, logger, w.listen
-	host, err := core.New(config)
+	config.Logger, config.Listen = logger, w.listen
+	host, err := conn.NewHost(config)
 	if err != nil {
 		return nil, err
 	}
-	err = conn.Decorate(host)
-	if js := p.NATS.JetStream(); lent != nil && js != (connect.JetStream{}) {
-		err = core.Decorate(host, js)
-	}
 	a := p.assemble(host)
 	if !p.HideSchemas {
-		err = errors.Join(err, schema.Publish(host))
+		err = schema.Publish(host)
 	}
 	if err = errors.Join(err, p.source.Err()); err != nil {
 		return nil, err
@@ -190,8 +186,8 @@ func (p *program) build(w wiring, ordered *lifecycle.Ordered, logger *slog.Logge
 			return p.blame(a.starting, err)
 		}
 	}
-	ordered.Append(outer)
-	ordered.Last = inner
+	ordered.First, ordered.Last = outer, inner
+	ordered.Append(fx.Hook{}) // First needs a hook to go before, also where the decorator sees none
 	return a, nil
 }
 

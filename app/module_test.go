@@ -48,8 +48,8 @@ func TestTheHostServesLastAndDrainsFirst(t *testing.T) {
 		got := j.list()
 		require.Len(t, got, 10)
 		assert.Equal(t, []string{"serve", "drain"}, got[4:6], "position %d: %v", position, got)
-		assert.Equal(t, "+a", got[0])
-		assert.Equal(t, "-a", got[9])
+		assert.Equal(t, []string{"+plugin", "+a"}, got[:2])
+		assert.Equal(t, []string{"-a", "-plugin"}, got[8:])
 	}
 }
 
@@ -101,7 +101,7 @@ func TestAFailedStartIsUndone(t *testing.T) {
 				}), j.component("never"))
 			require.Error(t, program.Start(ctx))
 			require.Eventually(t, func() bool { return len(j.list()) == 6 }, patience, time.Millisecond, j)
-			assert.Equal(t, []string{"+a", "+plugin", "+b", "-b", "-plugin", "-a"}, j.list())
+			assert.Equal(t, []string{"+plugin", "+a", "+b", "-b", "-a", "-plugin"}, j.list())
 			requireNoClients(t, server)
 		})
 	}
@@ -193,7 +193,7 @@ func TestPluginsAreBuiltInOrderAfterWhatTheyRequire(t *testing.T) {
 	}
 	plugins := Plugins(plugin[int]("a", note("a")), plugin[bool]("b", note("b"), "d"), plugin[uint]("c", note("c")),
 		plugin[string]("d", note("d")), plugin[float64]("off", note("off")))
-	fxtest.New(t, Module(plugins, ConfigFile(configFile(t, "plugins: {d: , c: {}, b: null, a: }")))).RequireStart().RequireStop()
+	fxtest.New(t, Module(plugins, ConfigFile(configFile(t, "plugins: {d: , c: {}, b: null, off: off}")))).RequireStart().RequireStop()
 	assert.Equal(t, []string{"a", "d", "b", "c"}, j.list())
 }
 

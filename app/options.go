@@ -38,12 +38,11 @@ func collect(opts []Option) *options {
 	return o
 }
 
-// Plugins lists plugins. Without a config file they are all enabled; with one,
-// those that it names. They are built in the order of listing, each after those
-// that it requires, so the first one's middleware is outermost.
+// Plugins lists plugins that are enabled, unless a config file says off in place of their
+// settings. They are built in the order of listing, each after those that it requires.
 func Plugins(plugins ...core.AnyPlugin) Option { return list(plugins, true) }
 
-// Available lists plugins as Plugins does, but only a config file enables them.
+// Available lists plugins as Plugins does, but only their key in a config file enables them.
 // Their commands are always there.
 func Available(plugins ...core.AnyPlugin) Option { return list(plugins, false) }
 

@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/spf13/cobra"
-	"go.uber.org/fx"
 
 	"github.com/patchbay-go/patchbay/app/internal/sockets"
 	"github.com/patchbay-go/patchbay/connect"
@@ -117,7 +116,7 @@ func (s *service) reload(ctx context.Context) error {
 	if err := old.needRestart(p); err != nil {
 		return err
 	}
-	next, err := s.start(ctx, p, fx.RecoverFromPanics())
+	next, err := s.start(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -139,7 +138,7 @@ func (s *service) reload(ctx context.Context) error {
 	return nil
 }
 
-func (s *service) start(ctx context.Context, p *program, more ...fx.Option) (*generation, error) {
+func (s *service) start(ctx context.Context, p *program) (*generation, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.startTimeout())
 	defer cancel()
 	open := func(logger *slog.Logger) (_ *connect.Connection, err error) {
@@ -149,7 +148,7 @@ func (s *service) start(ctx context.Context, p *program, more ...fx.Option) (*ge
 		return s.conn, err
 	}
 	ports := s.pool.Generation()
-	g, err := p.generate(wiring{logger: s.log, listen: ports.Listen, open: open}, more...)
+	g, err := p.generate(wiring{logger: s.log, listen: ports.Listen, open: open})
 	if err != nil {
 		return nil, errors.Join(err, ports.Close())
 	}

@@ -79,13 +79,14 @@ func TestReloadsUnderLoadLoseNoCall(t *testing.T) {
 }
 
 func TestABadReloadChangesAndLeaksNothing(t *testing.T) {
-	r := newRig(t, []Option{Routes(func(host *core.Host, g *greeter) error {
+	r := newRig(t, []Option{Routes(func(host *core.Host, g *greeter, lc fx.Lifecycle) error {
 		if g.Word == "panic" {
 			panic("in a constructor")
 		}
 		if g.Word == "one" {
 			return nil
 		}
+		lc.Append(fx.StartHook(func() { panicsOn(g.Word, "component-panic") }))
 		_, err := host.Listen("127.0.0.1:0")
 		return err
 	})})
@@ -96,6 +97,10 @@ func TestABadReloadChangesAndLeaksNothing(t *testing.T) {
 		r.config("word: two, shard: 2"):             "config.yaml:4: plugins.greet.shard: changing it needs a restart",
 		r.config("word: no-new"):                    "no-new",
 		r.config("word: no-start"):                  "no-start",
+		r.config("word: start-panic"):               "greet: it panicked: start-panic",
+		r.config("word: config-panic"):              "plugins.greet: its Validate method panicked: config-panic",
+		r.config("word: component-panic"):           "a start hook panicked: component-panic",
+		r.config("") + "weight: 10001":              "weight: invalid: the weight must be from 0 to 10000",
 		r.config("word: panic"):                     "in a constructor",
 		r.config("") + "log: {format: json}":        "log.format: changing it needs a restart",
 		"name: other\nplugins: {greet: }":           `name: changing it needs a restart`,
@@ -212,7 +217,7 @@ func TestAPluginThatTakesTooLongIsUndoneInOrder(t *testing.T) {
 		return host.Hook(core.Hook{Start: func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }})
 	})
 	execute(t, []Option{Settings(Config{StartTimeout: time.Second}), j.plugin(), Plugins(slow), Fx(j.component("a"))}, "run").exits(1)
-	assert.Equal(t, []string{"+a", "+plugin", "-plugin", "-a"}, j.list())
+	assert.Equal(t, []string{"+plugin", "-plugin"}, j.list())
 }
 
 func TestAComponentCanEndTheProgram(t *testing.T) {

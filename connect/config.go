@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // Config describes a connection. It is the nats section of a config file.
@@ -88,13 +89,22 @@ func (c Config) HasCredentials() bool {
 
 // isPrefix reports whether s is empty or can begin a literal subject.
 func isPrefix(s string) bool {
-	return s == "" || !strings.ContainsAny(s, "*> \t\r\n") && !strings.Contains("."+s+".", "..")
+	_, err := wildcard.Check(s)
+	return s == "" || err == nil && !strings.ContainsAny(s, "*>")
 }
 
 // JetStream says where the JetStream API is. It decorates hosts whose
 // connection names a domain or a prefix. At most one field is set.
 type JetStream struct {
 	Domain, APIPrefix string
+}
+
+// Prefix returns what the API's subjects start with, for core.Config.JetStreamPrefix. It is "" for the default.
+func (js JetStream) Prefix() string {
+	if js.Domain != "" {
+		return "$JS." + js.Domain + ".API"
+	}
+	return strings.TrimSuffix(js.APIPrefix, ".")
 }
 
 // JetStream returns where these settings place the JetStream API.

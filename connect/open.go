@@ -18,8 +18,9 @@ type Connection struct {
 	// Conn is nil for a service that has no server and stays in its process.
 	Conn *nats.Conn
 
-	supply  Supply
-	closing sync.Once
+	supply   Supply
+	borrowed bool
+	closing  sync.Once
 }
 
 // Open connects a program. It takes the first of these that exists, and if
@@ -102,7 +103,23 @@ func (c *Connection) announce(ctx context.Context, req Request) {
 	req.Logger.Log(ctx, level, "connected to NATS", attrs...)
 }
 
-// Decorate prepares a host that was made on Conn. Call it for each one, before its plugins.
+// Borrow returns the Connection for nc, which its owner opened and must close. Only the
+// JetStream settings of cfg apply.
+func Borrow(nc *nats.Conn, cfg Config) *Connection {
+	return &Connection{Conn: nc, supply: Supply{Config: cfg}, borrowed: true}
+}
+
+// NewHost returns a decorated host on Conn, which stores its reservations through the connection's JetStream API.
+func (c *Connection) NewHost(cfg core.Config) (*core.Host, error) {
+	cfg.Conn, cfg.JetStreamPrefix = c.Conn, cmp.Or(cfg.JetStreamPrefix, c.supply.Config.JetStream().Prefix())
+	host, err := core.New(cfg)
+	if err != nil {
+		return nil, err
+	}
+	return host, c.Decorate(host)
+}
+
+// Decorate prepares a host that was made on Conn without NewHost. Call it before the host's plugins.
 func (c *Connection) Decorate(host *core.Host) error {
 	if js := c.supply.Config.JetStream(); js != (JetStream{}) {
 		if err := core.Decorate(host, js); err != nil {
@@ -119,7 +136,7 @@ func (c *Connection) Decorate(host *core.Host) error {
 // was started for it. Stop the hosts first. Calling it twice is harmless.
 func (c *Connection) Close(ctx context.Context) (err error) {
 	c.closing.Do(func() {
-		if c.Conn != nil {
+		if c.Conn != nil && !c.borrowed {
 			err = flush(ctx, c.Conn)
 			c.Conn.Close()
 		}

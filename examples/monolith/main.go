@@ -18,7 +18,6 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/patchbay-go/patchbay/app"
-	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/examples/monolith/shop"
 )
 
@@ -37,13 +36,11 @@ func application(address string) fx.Option {
 	)
 }
 
-// serveHTTP uses the host's Open and Close, because the server feeds the host:
-// it takes requests once the routes are live, and finishes them before they go.
-func serveHTTP(host *core.Host, server *http.Server, handler http.Handler) error {
+// serveHTTP is an ordinary component. The host answers its calls from before it starts until after it stops.
+func serveHTTP(lifecycle fx.Lifecycle, server *http.Server, handler http.Handler) {
 	server.Handler = handler
-	return host.Hook(core.Hook{
-		Name: "http",
-		Open: func(context.Context) error {
+	lifecycle.Append(fx.Hook{
+		OnStart: func(context.Context) error {
 			listener, err := net.Listen("tcp", server.Addr)
 			if err != nil {
 				return err
@@ -52,6 +49,6 @@ func serveHTTP(host *core.Host, server *http.Server, handler http.Handler) error
 			go server.Serve(listener) //nolint:errcheck // it ends with Shutdown
 			return nil
 		},
-		Close: server.Shutdown,
+		OnStop: server.Shutdown,
 	})
 }

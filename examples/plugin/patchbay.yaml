@@ -1,5 +1,5 @@
 name: tally-demo
-plugins:
+plugins: # both are enabled in code; write "off" after a name to disable it
   embedded:
     listen: 127.0.0.1:${PORT:-4222}
   tally:

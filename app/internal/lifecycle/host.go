@@ -20,12 +20,5 @@ func Split(host *core.Host, release func(context.Context) error) (outer, inner f
 		return nil
 	}
 	outer.OnStop = func(ctx context.Context) error { return errors.Join(host.Stop(ctx), release(ctx)) }
-	return outer, fx.Hook{OnStart: host.Start, OnStop: func(ctx context.Context) error {
-		err := host.Driver().Drain(ctx)
-		if ctx.Err() == nil {
-			return err
-		}
-		// Fx skips the remaining hooks once ctx has ended.
-		return errors.Join(err, outer.OnStop(ctx))
-	}}
+	return outer, fx.Hook{OnStart: host.Start, OnStop: host.Driver().Drain}
 }

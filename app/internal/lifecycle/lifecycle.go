@@ -1,11 +1,13 @@
-// Package lifecycle fits a host into fx's lifecycle: it serves after every
-// component has started, drains before any stops, and a start that fails or
-// runs out of time is undone.
+// Package lifecycle fits a host into fx's lifecycle: its two halves go around every
+// component's hook, and a start that fails, panics or runs out of time is undone.
 package lifecycle
 
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,13 +31,30 @@ func Fresh(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), grace)
 }
 
-// Ordered stands in for an application's fx.Lifecycle. Hooks keep their place
-// in fx's list, and whichever turns out to be the last also runs Last.
+// Recover runs a plugin's or a component's code. If that panics, it logs the stack and returns an error.
+func Recover(log *slog.Logger, what string, do func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			log.Error(what+" panicked", "panic", value, "stack", string(debug.Stack()))
+			err = fmt.Errorf("%s panicked: %v", what, value)
+		}
+	}()
+	return do()
+}
+
+// Ordered stands in for an application's fx.Lifecycle. Hooks keep their place in fx's
+// list. The first of them also runs First, and whichever turns out to be the last runs Last.
 type Ordered struct {
+	// First starts before every hook, and stops after all.
+	First fx.Hook
 	// Last starts after every hook, and stops before any.
 	Last fx.Hook
-	// Undone gets the result of clean-up that no caller waits for.
-	Undone func(error)
+	// Log gets panics, and the failures of clean-up that no caller waits for.
+	Log *slog.Logger
+
+	// beforeFirst counts the hooks that start before First.
+	beforeFirst int
+	first       *step
 
 	inner fx.Lifecycle
 	count int
@@ -56,16 +75,31 @@ type step struct {
 }
 
 func (s *step) run(ctx context.Context) (err error) {
-	if s != nil && s.stop != nil {
+	if s != nil {
 		s.once.Do(func() { err = s.stop(ctx) })
 	}
 	return err
+}
+
+func (s *step) runFresh(ctx context.Context) error {
+	ctx, cancel := Fresh(ctx)
+	defer cancel()
+	return s.run(ctx)
 }
 
 // Wrap makes o stand in for inner.
 func (o *Ordered) Wrap(inner fx.Lifecycle) fx.Lifecycle {
 	o.inner = inner
 	return o
+}
+
+// PostponeFirst lets the hooks so far start before First, and stop after it.
+func (o *Ordered) PostponeFirst() { o.beforeFirst = o.count }
+
+func (o *Ordered) undone(err error) {
+	if err != nil {
+		o.Log.Warn("a failed start was not undone cleanly", "error", err)
+	}
 }
 
 // Defer records what a constructor has opened, for a start that never reaches its hook.
@@ -76,7 +110,7 @@ func (o *Ordered) Defer(stop func(context.Context) error) {
 // Discard undoes an application that could not be built. After a start it does nothing.
 func (o *Ordered) Discard() {
 	if !o.begun.Load() {
-		o.Undone(o.Unwind(context.Background()))
+		o.undone(o.Unwind(context.Background()))
 	}
 }
 
@@ -93,9 +127,15 @@ func (o *Ordered) Append(hook fx.Hook) {
 	wrapped.OnStart = func(ctx context.Context) (err error) {
 		if !o.begun.Swap(true) {
 			// When ctx ends, fx runs no stop hook.
-			o.unwatch = context.AfterFunc(ctx, func() { o.Undone(o.Unwind(ctx)) })
+			o.unwatch = context.AfterFunc(ctx, func() { o.undone(o.Unwind(ctx)) })
 		}
-		if own, err = o.start(ctx, hook); err == nil && position == o.count {
+		if position == o.beforeFirst+1 {
+			o.first, err = o.start(ctx, o.First)
+		}
+		if err == nil {
+			own, err = o.start(ctx, hook)
+		}
+		if err == nil && position == o.count {
 			if last, err = o.start(ctx, o.Last); err == nil && !o.unwatch() {
 				err = ctx.Err()
 			}
@@ -107,10 +147,12 @@ func (o *Ordered) Append(hook fx.Hook) {
 		return nil
 	}
 	wrapped.OnStop = func(ctx context.Context) error {
-		err := last.run(ctx)
-		ctx, cancel := Fresh(ctx)
-		defer cancel()
-		return errors.Join(err, own.run(ctx))
+		err := errors.Join(last.run(ctx), own.runFresh(ctx))
+		// Fx skips the remaining hooks once ctx has ended.
+		if position == o.beforeFirst+1 || ctx.Err() != nil {
+			err = errors.Join(err, o.first.run(ctx))
+		}
+		return err
 	}
 	o.inner.Append(wrapped)
 }
@@ -121,12 +163,10 @@ func (o *Ordered) start(ctx context.Context, hook fx.Hook) (*step, error) {
 	o.mu.Lock()
 	o.starting = returned
 	o.mu.Unlock()
-	if hook.OnStart != nil {
-		if err := hook.OnStart(ctx); err != nil {
-			return nil, err
-		}
+	if err := o.call(ctx, "a start hook", hook.OnStart); err != nil {
+		return nil, err
 	}
-	s := &step{stop: hook.OnStop}
+	s := &step{stop: func(ctx context.Context) error { return o.call(ctx, "a stop hook", hook.OnStop) }}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.started = append(o.started, s)
@@ -134,6 +174,13 @@ func (o *Ordered) start(ctx context.Context, hook fx.Hook) (*step, error) {
 		return nil, errors.Join(errors.New("the application has stopped"), ctx.Err())
 	}
 	return s, nil
+}
+
+func (o *Ordered) call(ctx context.Context, what string, hook func(context.Context) error) error {
+	if hook == nil {
+		return nil
+	}
+	return Recover(o.Log, what, func() error { return hook(ctx) })
 }
 
 // Unwind stops whatever has started and not yet stopped, in reverse order,

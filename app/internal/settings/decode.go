@@ -73,7 +73,9 @@ func (f *File) decodeStruct(n *yaml.Node, v reflect.Value, path string) {
 		switch i, cut := slices.Index(keys, p.key.Value), strings.IndexAny(p.key.Value, ":="); {
 		case i >= 0:
 			f.lines[join(path, keys[i])] = p.key.Line
-			f.decode(p.value, target(i), join(path, keys[i]))
+			if v.Type() != sectionsType || !f.decodeSwitch(p.value, join(path, keys[i])) {
+				f.decode(p.value, target(i), join(path, keys[i]))
+			}
 			afterSecret = target(i).Type() == secretType
 		case afterSecret && n.Style&yaml.FlowStyle != 0 && isNull(p.value):
 			f.failf(p.key, path, "what follows a secret is not a %s: put a value that holds a comma in quotes", noun)
@@ -84,6 +86,20 @@ func (f *File) decodeStruct(n *yaml.Node, v reflect.Value, path string) {
 			f.failf(p.key, path, "%v", Unknown(noun, p.key.Value, keys))
 		}
 	}
+}
+
+// decodeSwitch reads a section that is only a word, such as off. It reports whether n is one.
+func (f *File) decodeSwitch(n *yaml.Node, path string) bool {
+	if n = unalias(n); n.Kind != yaml.ScalarNode || isNull(n) {
+		return false
+	}
+	text, ok := f.text(n, path)
+	if on, known := booleans[strings.ToLower(text)]; known {
+		f.off[path] = !on
+	} else if ok {
+		f.failf(n, path, "expected keys and values, on or off, found another single value")
+	}
+	return true
 }
 
 func writable(v reflect.Value, index []int) reflect.Value {

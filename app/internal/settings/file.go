@@ -34,6 +34,7 @@ type File struct {
 	name, dir string
 	root      *yaml.Node
 	lines     map[string]int
+	off       map[string]bool
 	problems  []problem
 	values    int
 	depth     int
@@ -64,14 +65,17 @@ func Parse(name string, data []byte) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{name: name, dir: dir, lines: map[string]int{}}
+	f := &File{name: name, dir: dir, lines: map[string]int{}, off: map[string]bool{}}
+	if line := jsonComment(name, data); line > 0 {
+		return nil, fmt.Errorf("%s:%d: JSON has no comments: remove this one, or write the file as YAML, where # begins a comment", name, line)
+	}
 	documents := yaml.NewDecoder(bytes.NewReader(jsonAsYAML(data)))
 	for {
 		var document yaml.Node
 		switch err := documents.Decode(&document); {
 		case errors.Is(err, io.EOF) && f.root == nil:
-			// It is more likely half written than meant to turn every plugin off.
-			return nil, fmt.Errorf("%s is empty; for no settings and no plugins, write {}", name)
+			// It is more likely half written than meant to drop every setting.
+			return nil, fmt.Errorf("%s is empty; for no settings, write {}", name)
 		case errors.Is(err, io.EOF):
 			return f, nil
 		case err != nil:
@@ -85,7 +89,31 @@ func Parse(name string, data []byte) (*File, error) {
 	}
 }
 
-var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+var (
+	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+	// textOrComment also takes strings and URLs, so that their slashes begin no comment.
+	textOrComment = regexp.MustCompile(jsonString.String() + `|\w://|//.*|/\*(?s:.*?)\*/`)
+)
+
+// jsonComment returns the line of the first comment in a JSON file, or 0. YAML would take it for a part of a key.
+func jsonComment(name string, data []byte) (line int) {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	without := bytes.Clone(data)
+	for _, at := range textOrComment.FindAllIndex(data, -1) {
+		if data[at[0]] == '/' {
+			copy(without[at[0]:], bytes.Repeat([]byte(" "), at[1]-at[0]))
+			if line == 0 {
+				line = lineAt(data, at[0])
+			}
+		}
+	}
+	if json.Valid(without) || strings.EqualFold(filepath.Ext(name), ".json") && bytes.HasPrefix(bytes.TrimSpace(without), []byte("{")) {
+		return line
+	}
+	return 0
+}
+
+func lineAt(data []byte, offset int) int { return 1 + bytes.Count(data[:offset], []byte("\n")) }
 
 // jsonAsYAML respells the strings of a JSON file, since YAML lacks some of their escapes.
 func jsonAsYAML(data []byte) []byte {
@@ -115,12 +143,12 @@ func syntaxError(name string, data []byte, err error) error {
 		name, text = name+":"+cmp.Or(match[1], "1"), text[len(match[0]):]
 	}
 	if at := unseen.FindIndex(data); at != nil {
-		text += fmt.Sprintf(" (line %d has a tab or a no-break space where YAML needs a space)", 1+bytes.Count(data[:at[0]], []byte("\n")))
+		text += fmt.Sprintf(" (line %d has a tab or a no-break space where YAML needs a space)", lineAt(data, at[0]))
 	}
 	return fmt.Errorf("%s: %s", name, text)
 }
 
-// Sections is a mapping whose keys each have a struct of their own.
+// Sections is a mapping whose keys each have a struct of their own. A key can also be just on or off.
 type Sections struct {
 	// Noun is what errors call a key.
 	Noun string
@@ -136,6 +164,9 @@ func (f *File) Decode(target any) { f.decode(f.root, reflect.ValueOf(target).Ele
 
 // Has reports whether the file has the key at path, such as "plugins.auth".
 func (f *File) Has(path string) bool { return f.lines[path] > 0 }
+
+// Off reports whether the file says off in place of the section at path.
+func (f *File) Off(path string) bool { return f.off[path] }
 
 // Report adds err as problems of the setting at path, one for each of its lines.
 func (f *File) Report(path string, err error) {

@@ -45,8 +45,14 @@ func (f *File) set(v reflect.Value, text string) error {
 		}
 		v.SetString(text)
 	case formParsed:
-		if day, err := time.Parse(time.DateOnly, text); err == nil && v.Type() == timeType {
-			text = day.Format(time.RFC3339)
+		if v.Type() == timeType {
+			for _, layout := range []string{time.DateOnly, time.RFC3339} {
+				if t, err := time.Parse(layout, text); err == nil {
+					v.Set(reflect.ValueOf(t))
+					return nil
+				}
+			}
+			return not("a date as year-month-day, such as 2026-03-31, or a time with its zone, such as 2026-03-31T12:00:00Z")
 		}
 		v.SetZero()
 		return v.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText([]byte(text))

@@ -7,6 +7,9 @@ import (
 	"github.com/invopop/jsonschema"
 )
 
+// variable matches a value that the environment fills in.
+const variable = `\$\{`
+
 // Schema returns a JSON Schema for files that decode into what config points at.
 func Schema(config any) *jsonschema.Schema {
 	s := schemaOf(reflect.ValueOf(config), nil)
@@ -25,7 +28,6 @@ func schemaOf(v reflect.Value, outer []reflect.Type) *jsonschema.Schema {
 		s.Extras = map[string]any{"type": append(types, "null")}
 		return s
 	}
-	const variable = `\$\{`
 	switch form := formOf(t); form {
 	case formPointer:
 		return schemaOf(target(v), outer)
@@ -49,7 +51,9 @@ func objectSchema(v reflect.Value, outer []reflect.Type) *jsonschema.Schema {
 	s := &jsonschema.Schema{Properties: jsonschema.NewProperties(), AdditionalProperties: jsonschema.FalseSchema}
 	if sections, ok := v.Interface().(Sections); ok {
 		for _, key := range sections.keys() {
-			s.Properties.Set(key, schemaOf(reflect.ValueOf(sections.Targets[key]), nil))
+			section := schemaOf(reflect.ValueOf(sections.Targets[key]), nil)
+			section.Extras, section.Pattern = map[string]any{"type": []string{"object", "null", "boolean", "string"}}, `^(on|off|yes|no|true|false)$|`+variable
+			s.Properties.Set(key, section)
 		}
 		return s
 	}

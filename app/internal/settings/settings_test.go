@@ -272,3 +272,27 @@ func FuzzDecode(f *testing.F) {
 		Plain(&got)
 	})
 }
+
+func TestACommentInJSONIsNamed(t *testing.T) {
+	for text, line := range map[string]int{
+		"// settings\n{\"name\": \"a\"}":                       1,
+		"\ufeff{\n\"name\": \"a//b\", // who\n\"count\": 1\n}": 2,
+		"{\n\n/* two\nlines */ \"name\": \"a\",}":              3,
+	} {
+		_, err := Parse("a.json", []byte(text))
+		require.ErrorContains(t, err, fmt.Sprintf("a.json:%d: JSON has no comments", line))
+	}
+	for _, text := range []string{`{"name": "a // b /* c */"}`, "{name: nats://a}", "name: //a/*/b/*/c"} {
+		_, err := Parse("a.json", []byte(text))
+		require.NoError(t, err, text)
+	}
+}
+
+func TestADateInAnotherFormIsNamed(t *testing.T) {
+	for _, text := range []string{"01/02/2026", "2026-03-01 12:00:00", "1 March 2026", "2026-02-30", "1772366400"} {
+		f, err := Parse("a.yaml", []byte("since: "+text))
+		require.NoError(t, err)
+		f.Decode(&struct{ Since time.Time }{})
+		require.ErrorContains(t, f.Err(), fmt.Sprintf("a.yaml:1: since: %q is not a date as year-month-day", text))
+	}
+}
