@@ -113,8 +113,10 @@ func TestLayoutsSendEverythingThroughTheirLink(t *testing.T) {
 		return p.Near, p.Far, p.Link, p.Wait
 	}
 	for name, start := range map[string]func(*testing.T) (*Server, *Server, *Link, func(testing.TB)){
-		"leaf":         func(t *testing.T) (*Server, *Server, *Link, func(testing.TB)) { return pair(NewLeaf(t)) },
-		"supercluster": func(t *testing.T) (*Server, *Server, *Link, func(testing.TB)) { return pair(NewSupercluster(t)) },
+		"leaf": func(t *testing.T) (*Server, *Server, *Link, func(testing.TB)) { return pair(NewLeaf(t)) },
+		"supercluster": func(t *testing.T) (*Server, *Server, *Link, func(testing.TB)) {
+			return pair(NewSupercluster(t, NoJetStream()))
+		},
 		"cluster": func(t *testing.T) (*Server, *Server, *Link, func(testing.TB)) {
 			c, link := NewLinkedCluster(t)
 			return c[0], c[2], link, c.Wait

@@ -25,7 +25,7 @@ func NewLeaf(t testing.TB, options ...ServerOption) *Pair {
 	entrance := p.Link.forward(t, loopback(port))
 	p.Near = newMember(t, options, func(o *server.Options) {
 		o.ServerName = fmt.Sprint("hub-", port)
-		o.LeafNode.Host, o.LeafNode.Port, o.LeafNode.NoAdvertise = "127.0.0.1", port, true
+		o.LeafNode.Host, o.LeafNode.Port, o.LeafNode.Advertise = "127.0.0.1", port, entrance
 	})
 	p.Far = newMember(t, options, func(o *server.Options) {
 		o.ServerName = fmt.Sprint("leaf-", port)

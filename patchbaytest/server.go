@@ -1,6 +1,7 @@
 package patchbaytest
 
 import (
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,14 +15,46 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 )
 
-// Server is a running NATS server with JetStream.
+// Server is a running NATS server with JetStream. It has the methods of nats-server's
+// own type, which is in the field Server.
+//
+// Under BinaryVariable that field is nil, and of its methods only these work: ID, Name,
+// ClusterName, ClientURL, GatewayAddr, StoreDir, Varz, NumClients, NumRoutes, NumLeafNodes,
+// NumOutboundGateways, JetStreamIsLeader, JetStreamIsStreamLeader, JetStreamClusterPeers,
+// Running, Shutdown, LameDuckShutdown and WaitForShutdown. See NeedsGoAPI.
 type Server struct {
-	*server.Server
+	node
+	library
 	t       testing.TB
 	options []ServerOption
 	opts    *server.Options
 	store   string
 }
+
+// node is what a server can do whether it runs as a library or as a program.
+type node interface {
+	ID() string
+	Name() string
+	ClusterName() string
+	ClientURL() string
+	GatewayAddr() *net.TCPAddr
+	StoreDir() string
+	Varz(*server.VarzOptions) (*server.Varz, error)
+	NumClients() int
+	NumRoutes() int
+	NumLeafNodes() int
+	NumOutboundGateways() int
+	JetStreamIsLeader() bool
+	JetStreamIsStreamLeader(account, stream string) bool
+	JetStreamClusterPeers() []string
+	Running() bool
+	Shutdown()
+	LameDuckShutdown()
+	WaitForShutdown()
+}
+
+// library embeds the server one level deeper than node, whose methods therefore win.
+type library struct{ *server.Server }
 
 // ServerOption changes a server before it starts.
 type ServerOption func(testing.TB, *server.Options)
@@ -52,7 +85,7 @@ func NewServer(t testing.TB, options ...ServerOption) *Server {
 
 // Stop shuts the server down and waits for it.
 func (s *Server) Stop() {
-	if s.Server != nil {
+	if s.node != nil {
 		s.Shutdown()
 		s.WaitForShutdown()
 	}
@@ -75,8 +108,15 @@ func (s *Server) Restart() {
 
 func (s *Server) start() error {
 	opts := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true, JetStream: true, StoreDir: s.store}
+	config := configFile{}
 	for _, option := range s.options {
-		option(s.t, opts)
+		before := *opts
+		if option(s.t, opts); usesBinary() {
+			config.follow(s.t, before, *opts)
+		}
+	}
+	if usesBinary() {
+		opts.HTTPPort = server.RANDOM_PORT
 	}
 	for i, port := range ports(opts) {
 		if s.opts != nil {
@@ -85,11 +125,23 @@ func (s *Server) start() error {
 			*port = Port(s.t)
 		}
 	}
-	created, err := server.NewServer(opts)
+	s.opts = opts
+	if !usesBinary() {
+		return s.startLibrary()
+	}
+	started, err := startProcess(s.t, config, opts)
+	if err == nil {
+		s.node = started
+	}
+	return err
+}
+
+func (s *Server) startLibrary() error {
+	created, err := server.NewServer(s.opts)
 	if err != nil {
 		return err
 	}
-	s.Server, s.opts = created, opts
+	s.node, s.Server = created, created
 	failed := make(failures, 1)
 	s.SetLogger(failed, false, false)
 	s.Start()
@@ -101,7 +153,7 @@ func (s *Server) start() error {
 }
 
 func ports(o *server.Options) []*int {
-	return []*int{&o.Port, &o.Cluster.Port, &o.LeafNode.Port, &o.Websocket.Port, &o.Gateway.Port}
+	return []*int{&o.Port, &o.Cluster.Port, &o.LeafNode.Port, &o.Websocket.Port, &o.Gateway.Port, &o.HTTPPort}
 }
 
 // URL returns the address for clients.

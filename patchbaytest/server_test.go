@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -27,6 +28,7 @@ func TestAPortIsHandedOutOnce(t *testing.T) {
 }
 
 func TestARestartKeepsEveryPort(t *testing.T) {
+	NeedsGoAPI(t)
 	s := NewServer(t, Config(`websocket { listen: "127.0.0.1:-1", no_tls: true }`))
 	url, websocket := s.URL(), s.WebsocketURL()
 	s.Restart()
@@ -42,4 +44,28 @@ func TestAFailedStartNamesItsCause(t *testing.T) {
 	s := &Server{t: t, store: t.TempDir(), options: []ServerOption{Options(func(o *server.Options) { o.Port = port })}}
 	defer s.Stop()
 	assert.ErrorContains(t, s.start(), fmt.Sprint(port))
+}
+
+func TestOptionsReachTheServerHoweverItRuns(t *testing.T) {
+	t.Parallel()
+	s := NewServer(t, Config(`max_connections: 7, authorization { users: [{user: a, password: b, permissions: {publish: ">"}}] }`),
+		Options(func(o *server.Options) { o.ServerName, o.MaxPayload, o.JetStreamDomain = "named", 4096, "hub" }))
+	s.Connect(t, nats.UserInfo("a", "b"))
+	varz, err := s.Varz(nil)
+	require.NoError(t, err)
+	assert.Equal(t, []any{"named", 7, 4096, "hub", 1}, []any{s.Name(), varz.MaxConn, varz.MaxPayload, varz.JetStream.Config.Domain, s.NumClients()})
+	assert.True(t, ServerIsAtLeast(t, varz.Version))
+	assert.False(t, ServerIsAtLeast(t, "2.100"))
+	s.Stop()
+	assert.False(t, s.Running())
+}
+
+func TestAnOptionThatAProgramCannotTakeSkipsTheTest(t *testing.T) {
+	t.Setenv(BinaryVariable, "never-run")
+	var inner *testing.T
+	t.Run("option", func(t *testing.T) {
+		inner = t
+		NewServer(t, Options(func(o *server.Options) { o.MaxConn = 7 }))
+	})
+	assert.True(t, inner.Skipped())
 }
