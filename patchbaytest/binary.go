@@ -20,7 +20,7 @@ import (
 
 // BinaryVariable names the environment variable that holds the path of a nats-server
 // program. If it is set, every Server runs that program in place of the library.
-const BinaryVariable = "PATCHBAY_TEST_SERVER"
+const BinaryVariable = "PATCHBAYTEST_SERVER"
 
 var binaryVersion = sync.OnceValues(func() (string, error) {
 	out, err := exec.Command(os.Getenv(BinaryVariable), "--version").Output() //nolint:gosec // the user names the program

@@ -86,6 +86,8 @@ func (p *process) NumRoutes() int      { return ask[server.Varz](p, "/varz").Rou
 func (p *process) NumLeafNodes() int   { return ask[server.Varz](p, "/varz").Leafs }
 func (p *process) WaitForShutdown()    { <-p.exited }
 
+func (p *process) InProcessConn() (net.Conn, error) { return net.Dial("tcp", loopback(p.opts.Port)) }
+
 func (p *process) GatewayAddr() *net.TCPAddr {
 	return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: p.opts.Gateway.Port}
 }

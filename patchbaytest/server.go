@@ -21,7 +21,8 @@ import (
 // Under BinaryVariable that field is nil, and of its methods only these work: ID, Name,
 // ClusterName, ClientURL, GatewayAddr, StoreDir, Varz, NumClients, NumRoutes, NumLeafNodes,
 // NumOutboundGateways, JetStreamIsLeader, JetStreamIsStreamLeader, JetStreamClusterPeers,
-// Running, Shutdown, LameDuckShutdown and WaitForShutdown. See NeedsGoAPI.
+// Running, Shutdown, LameDuckShutdown, WaitForShutdown, and InProcessConn, which then
+// dials the server. See NeedsGoAPI.
 type Server struct {
 	node
 	library
@@ -37,6 +38,7 @@ type node interface {
 	Name() string
 	ClusterName() string
 	ClientURL() string
+	InProcessConn() (net.Conn, error)
 	GatewayAddr() *net.TCPAddr
 	StoreDir() string
 	Varz(*server.VarzOptions) (*server.Varz, error)
