@@ -70,7 +70,12 @@ func (c configFile) follow(t testing.TB, before, after server.Options) {
 	if after.ConfigFile != before.ConfigFile {
 		parsed, err := conf.ParseFile(after.ConfigFile)
 		must(t, "reading the server's config", err)
+		checked, err := conf.ParseFileWithChecks(after.ConfigFile)
+		must(t, "reading the server's config", err)
 		for key, value := range parsed {
+			if token, ok := checked[key].(interface{ IsUsedVariable() bool }); ok && token.IsUsedVariable() {
+				continue // its uses are filled in, and the server would now take it for an unknown key
+			}
 			if block, ok := value.(map[string]any); ok {
 				for name, value := range block {
 					c.block(key)[name] = value

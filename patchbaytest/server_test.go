@@ -48,7 +48,7 @@ func TestAFailedStartNamesItsCause(t *testing.T) {
 
 func TestOptionsReachTheServerHoweverItRuns(t *testing.T) {
 	t.Parallel()
-	s := NewServer(t, Config(`max_connections: 7, authorization { users: [{user: a, password: b, permissions: {publish: ">"}}] }`),
+	s := NewServer(t, Config(`MOST: 7, max_connections: $MOST, authorization { users: [{user: a, password: b, permissions: {publish: ">"}}] }`),
 		Options(func(o *server.Options) { o.ServerName, o.MaxPayload, o.JetStreamDomain = "named", 4096, "hub" }))
 	s.Connect(t, nats.UserInfo("a", "b"))
 	varz, err := s.Varz(nil)
