@@ -135,6 +135,9 @@ func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
 		if m.Depth = parent.depth + 1; parent.req.Route.host == h {
 			from = origin{class: parent.class, accepted: true}
 		}
+		if !m.Kind.Has(driver.OneWay) && !parent.ended.Load() {
+			m.Chain = parent.chain | parent.req.Route.chainBits()
+		}
 		if m.Kind == KindEvent && !o.withToken && !h.cfg.EventTokens && m.Meta.Get(MetaAuthorization) == parent.meta.Get(MetaAuthorization) {
 			m.Meta = m.Meta.Without(MetaAuthorization) // anyone may listen
 		}

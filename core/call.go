@@ -21,6 +21,7 @@ type call struct {
 	replyHeader nats.Header
 	timed       atomic.Pointer[timedContext]
 
+	chain   uint64
 	depth   uint8
 	class   class
 	entered atomic.Bool // the user's handler has started

@@ -74,6 +74,16 @@ func (h hostDriver) Guard(route driver.Route, name string) (driver.Guard, bool) 
 
 func (h hostDriver) Cancel(key uint64) { h.cancels.Cancel(key) }
 
+func (h hostDriver) Dropped(route driver.Route, n int) {
+	if r, ok := route.(*Route); ok && n > 0 {
+		r.count(0, ErrOverloaded)
+		r.calls.Add(int64(n - 1))
+		r.failures.Add(int64(n - 1))
+		r.dropped.Add(int64(n))
+		h.log.warn("events dropped, since their listener is too slow", "pattern", r.pattern.String(), "events", n)
+	}
+}
+
 func (h hostDriver) Conn() *natsconn.Conn {
 	if h.nats == nil {
 		return nil

@@ -61,6 +61,10 @@ func (r *Route) guards() *guardSet {
 	return set
 }
 
+func (r *Route) lacksGuard(name string) bool {
+	return name != "" && !slices.ContainsFunc(r.opts.guards, func(g driver.Guard) bool { return g.Name == name })
+}
+
 // checkInherited refuses a call to a special case whose general action has a guard that this host cannot enforce.
 func (r *Route) checkInherited() error {
 	name := r.guards().unenforced

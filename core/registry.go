@@ -15,6 +15,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/internal/clock"
+	"github.com/patchbay-go/patchbay/natsconn"
 	"github.com/patchbay-go/patchbay/wildcard"
 )
 
@@ -33,6 +34,8 @@ type registry struct {
 	change           sync.Mutex
 	entered, serving bool     // a new route goes into the table, and to its transport
 	removed          []*Route // with calls still running
+
+	transporting sync.Mutex
 
 	mu    sync.RWMutex
 	byKey map[routeKey]*Route
@@ -166,6 +169,15 @@ func (h *Host) enter(ctx context.Context, routes []*Route) error {
 
 func bySpecificity(a, b *Route) int { return cmp.Compare(len(b.pattern.Fields), len(a.pattern.Fields)) }
 
+// changeTransport runs one step of a transport at a time, and does not outwait ctx for one that is stalled.
+func (h *Host) changeTransport(ctx context.Context, step func() error) error {
+	return natsconn.Within(ctx, func() error {
+		h.routes.transporting.Lock()
+		defer h.routes.transporting.Unlock()
+		return h.recovering(step)
+	})
+}
+
 // serve gives routes to their transports.
 func (h *Host) serve(ctx context.Context, routes []*Route) error {
 	h.routes.serving = true
@@ -179,7 +191,7 @@ func (h *Host) serve(ctx context.Context, routes []*Route) error {
 		for _, r := range routes {
 			r.transport = t
 		}
-		if err := t.Serve(ctx, driverRoutes(routes)); err != nil {
+		if err := h.changeTransport(ctx, func() error { return t.Serve(ctx, driverRoutes(routes)) }); err != nil {
 			return err
 		}
 	}
@@ -198,7 +210,7 @@ func (h *Host) leave(ctx context.Context, routes []*Route, forGood bool) (err er
 		}
 	}
 	for t, routes := range byTransport {
-		err = errors.Join(err, t.Leave(ctx, driverRoutes(routes), forGood))
+		err = errors.Join(err, h.changeTransport(ctx, func() error { return t.Leave(ctx, driverRoutes(routes), forGood) }))
 	}
 	return err
 }

@@ -38,7 +38,7 @@ func (h *Host) relay(m driver.Message, to driver.Address, timeout time.Duration)
 }
 
 // Run implements queue.Job.
-func (r *relayed) Run(time.Duration) time.Duration {
+func (r *relayed) Run(time.Duration) (time.Duration, bool) {
 	h := r.host
 	defer h.life.active[fromAction].Add(-1)
 	ctx, cancel := context.WithCancel(h.life.calls)
@@ -64,6 +64,7 @@ func (r *relayed) Run(time.Duration) time.Duration {
 	if reply.Err != nil && r.to.Responder == nil {
 		h.log.warn("event failed", "topic", r.m.Topic, "error", reply.Err)
 	}
+	reply.Deadline = r.m.Deadline
 	respond(r.to, reply)
-	return clock.Now()
+	return clock.Now(), false
 }

@@ -110,6 +110,14 @@ func (r *Request) SetReplyHeader(key, value string) {
 	}
 }
 
+// ReplyHeader returns what SetReplyHeader has set so far, or nil.
+func (r *Request) ReplyHeader() nats.Header {
+	if r.call == nil {
+		return nil
+	}
+	return r.call.replyHeader
+}
+
 // RequestFrom returns the call that a handler's context belongs to, or nil.
 func RequestFrom(ctx context.Context) *Request {
 	if c := callFrom(ctx); c != nil {

@@ -42,17 +42,17 @@ type Route struct {
 	blind   bool // no handler or middleware keeps its requests or reads its results
 	queue   queue.Queue
 
-	guardSet              atomic.Pointer[guardSet]
-	calls, failures, busy atomic.Int64
-	lastError             atomic.Pointer[string]
+	guardSet                       atomic.Pointer[guardSet]
+	calls, failures, dropped, busy atomic.Int64
+	lastError                      atomic.Pointer[string]
 }
 
 // RouteInfo describes a route: its Pattern, Topic and Queue, whether it is a
 // Listener, Broadcast or Local, its Go types In and Out, its Notes and its Guards.
 type RouteInfo = driver.RouteInfo
 
-// Stats counts a route's Calls and Errors, refused ones included. It also has the
-// calls that are Active now, the time that the route was Busy, and the LastError.
+// Stats counts a route's Calls and Errors, refused ones included. It also has the events that
+// were Dropped, the calls that are Active now, the time that the route was Busy, and the LastError.
 type Stats = driver.Stats
 
 // Add serves pattern. Once Add and Start have returned, every host can reach it.
@@ -173,7 +173,7 @@ func (r *Route) Info() RouteInfo {
 
 // Stats returns the route's counts so far.
 func (r *Route) Stats() Stats {
-	s := Stats{Errors: r.failures.Load(), Calls: r.calls.Load(), Active: r.queue.Len(), Busy: time.Duration(r.busy.Load())}
+	s := Stats{Errors: r.failures.Load(), Calls: r.calls.Load(), Dropped: r.dropped.Load(), Active: r.queue.Len(), Busy: time.Duration(r.busy.Load())}
 	if last := r.lastError.Load(); last != nil {
 		s.LastError = *last
 	}

@@ -124,7 +124,7 @@ func (r *routing) toReplica(ctx context.Context, m *driver.Message, t table.Targ
 	case !replica.Direct || r.cfg.TopicOnly:
 		return r.toAnyone(ctx, m, t)
 	}
-	return r.sendTo(ctx, m, t, driver.Target{Instance: replica.ID, Held: true})
+	return r.sendTo(ctx, m, t, driver.Target{Instance: replica.ID, Held: true, Last: len(t.Replicas) == 1 && t.Own == nil})
 }
 
 func (r *routing) toAnyone(ctx context.Context, m *driver.Message, t table.Target) driver.Reply {

@@ -42,12 +42,12 @@ func (r *Route) offerEvent(m *driver.Message, topic pattern.TopicField, class cl
 
 // admit is the only way into a route.
 func (r *Route) admit(m *driver.Message, to driver.Address, topic pattern.TopicField, class class) (queue.Outcome, *Error) {
-	if m.Only != 0 && m.Only != r.digest {
+	if m.Only != 0 && m.Only != r.digest || m.Header != nil && r.lacksGuard(m.Header.Get(driver.HeaderNeeds)) {
 		e := r.failure(ErrNotFound.Withf("the message leads to another action than the caller meant"))
 		e.NotRun = true
 		return queue.Full, e
 	}
-	c := &call{to: to, meta: m.Meta, parent: m.Context, depth: max(m.Depth, 1), class: class}
+	c := &call{to: to, meta: m.Meta, parent: m.Context, depth: max(m.Depth, 1), chain: m.Chain, class: class}
 	c.req = Request{
 		Kind: m.Kind, InProcess: m.Reach.Has(driver.LocalRoutes), Unsampled: m.Unsampled, Topic: m.Topic, Pattern: r.pattern.String(),
 		Body: r.bodyOf(m, topic), Header: m.Header, Reply: m.Reply, Route: r, call: c, deadline: m.Deadline,
@@ -60,6 +60,8 @@ func (r *Route) admit(m *driver.Message, to driver.Address, topic pattern.TopicF
 		entry.Policy = queue.Block
 	case m.Kind == KindEvent:
 		entry.Policy = queue.FillBytes
+	case m.Chain != 0 && m.Chain&r.chainBits() == r.chainBits():
+		entry.Policy = queue.Nested
 	}
 	if m.Kind == KindEvent {
 		c.req.deadline = 0 // its time starts with its handler
@@ -77,8 +79,21 @@ func (r *Route) admit(m *driver.Message, to driver.Address, topic pattern.TopicF
 		return outcome, nil
 	}
 	e := driver.Refuse(ErrOverloaded, "the queue of %s is full in service %q", r.pattern, r.host.Name())
-	r.count(0, e)
+	if entry.Policy == queue.Nested {
+		e = driver.Refuse(ErrOverloaded, "%s is called from within itself, and has no free place in service %q", r.pattern, r.host.Name())
+	}
+	if r.count(0, e); m.Kind == KindEvent {
+		r.dropped.Add(1)
+	}
 	return outcome, e
+}
+
+// chainBits stands for the route in a message's Chain.
+func (r *Route) chainBits() (bits uint64) {
+	for hash, n := r.digest*0x9e3779b97f4a7c15, 0; n < 5; hash, n = hash<<6, n+1 {
+		bits |= 1 << (hash >> 58)
+	}
+	return bits
 }
 
 // bodyOf fills in a missing topic for a handler that may read it in the body.
@@ -90,12 +105,12 @@ func (r *Route) bodyOf(m *driver.Message, topic pattern.TopicField) []byte {
 }
 
 // Run implements queue.Job.
-func (c *call) Run(start time.Duration) (end time.Duration) {
+func (c *call) Run(start time.Duration) (end time.Duration, expired bool) {
 	r := c.req.Route
 	reply := driver.Reply{Err: c.unwanted(start)}
 	if reply.Err != nil {
 		c.finish(reply, 0)
-		return start
+		return start, true
 	}
 	if c.req.deadline == 0 {
 		c.req.deadline = start + r.own.Timeout
@@ -107,6 +122,7 @@ func (c *call) Run(start time.Duration) (end time.Duration) {
 			reply.Err = r.failure(ErrInternal.Withf("the handler of %s panicked", r.pattern))
 		}
 		end = clock.Now()
+		expired = reply.Err != nil && end >= c.req.deadline
 		c.finish(reply, end-start)
 	}()
 	if err := c.invoke(&reply); err != nil {
@@ -120,7 +136,7 @@ func (c *call) Run(start time.Duration) (end time.Duration) {
 		}
 	}
 	reply.Header, returned = c.replyHeader, true
-	return end
+	return end, expired
 }
 
 // unwanted says why the call should not start, if there is a reason.
@@ -183,6 +199,12 @@ func (c *call) finish(reply driver.Reply, took time.Duration) {
 	if reply.Err != nil && c.to.Responder == nil {
 		r.host.log.warn("event failed", "topic", req.Topic, "pattern", req.Pattern, "error", reply.Err)
 	}
+	const smallReply = 1 << 10 // weighs little more than its call did
+	if size := len(reply.Body); c.to.Deferred && size > smallReply {
+		r.queue.Charge(size)
+		reply.Sent = func() { r.queue.Charge(-size) }
+	}
+	reply.Deadline = req.deadline
 	respond(c.to, reply)
 	r.host.life.active[c.class].Add(-1)
 }

@@ -79,7 +79,7 @@ func (h *Host) startPlugins(ctx context.Context) error {
 	h.startSweep()
 	err := ctx.Err()
 	if h.nats != nil {
-		err = h.nats.Start(ctx)
+		err = h.changeTransport(ctx, func() error { return h.nats.Start(ctx) })
 	}
 	if err != nil {
 		return AsError(err)
@@ -111,7 +111,7 @@ func (h *Host) open(ctx context.Context) error {
 	h.routes.change.Lock()
 	err := h.serve(ctx, h.Routes())
 	if err == nil && h.nats != nil {
-		err = h.nats.Present(ctx)
+		err = h.changeTransport(ctx, func() error { return h.nats.Present(ctx) })
 	}
 	h.routes.change.Unlock()
 	if err != nil {

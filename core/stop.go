@@ -53,7 +53,10 @@ func (h *Host) stop(ctx context.Context) error {
 	}
 	why := ErrUnavailable.Withf("the host of %q has stopped", h.Name())
 	if h.nats != nil {
-		errs = append(errs, h.nats.Close(cleanup, why))
+		closing, cancel := withGrace(ctx)
+		defer cancel()
+		errs = append(errs, h.changeTransport(closing, func() error { return h.nats.Close(closing) }))
+		h.nats.EndCalls(why)
 	}
 	h.life.abandoned.Store(true)
 	if h.life.abandon(); h.life.endSweep != nil {
@@ -62,6 +65,14 @@ func (h *Host) stop(ctx context.Context) error {
 	h.local.Close(why)
 	h.workers.Close()
 	return errors.Join(errs...)
+}
+
+// withGrace gives the last replies a moment to leave, even if ctx has ended.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx.Err() == nil {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(context.WithoutCancel(ctx), 500*time.Millisecond)
 }
 
 func (h *Host) closeHooks(ctx context.Context) (err error) {
@@ -82,7 +93,7 @@ func (h *Host) drain(ctx context.Context, state int32, first ...class) error {
 		return h.leave(ctx, slices.DeleteFunc(h.Routes(), func(r *Route) bool { return r.listener != listeners }), false)
 	}
 	if h.life.state.Store(state); h.nats != nil {
-		h.nats.Hide()
+		_ = h.changeTransport(ctx, h.nats.Hide) // the next step reports a stall
 	}
 	err := closeIntake(false)
 	h.await(ctx, first...)

@@ -9,6 +9,7 @@ import (
 	"github.com/patchbay-go/patchbay/internal/pattern"
 	"github.com/patchbay-go/patchbay/internal/table"
 	"github.com/patchbay-go/patchbay/internal/wire"
+	"github.com/patchbay-go/patchbay/natsconn"
 )
 
 // Instance is one running host: its ID and its Service.
@@ -96,7 +97,7 @@ func (h *Host) Retire(ctx context.Context, reserved string) error {
 	defer done()
 	if h.nats == nil {
 		err = h.table.Releasable(p) // nothing is ever reserved
-	} else if err = h.nats.Gossip.Retire(ctx, p); err == nil {
+	} else if err = natsconn.Within(ctx, func() error { return h.nats.Gossip.Retire(ctx, p) }); err == nil {
 		return nil
 	}
 	if errors.Is(err, table.ErrNotReserved) {
@@ -183,7 +184,7 @@ func (h *Host) winner(ctx context.Context, m *driver.Message) (w driver.Winner, 
 		reach |= driver.OtherHosts
 	}
 	t, failure := h.table.Lookup(m, reach)
-	if failure == nil && shared && t.Coverage == table.Unknown && h.cfg.Conn.IsConnected() {
+	if failure == nil && shared && t.Coverage == table.Unknown && h.nats.Connected() {
 		done, err := h.follow(ctx, m.Topic)
 		if err != nil {
 			return w, err

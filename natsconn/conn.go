@@ -3,6 +3,7 @@
 package natsconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,11 +11,10 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/patchbay-go/patchbay/internal/clock"
 )
 
 // flushLimit bounds a flush whose context has no earlier deadline.
@@ -31,6 +31,13 @@ const (
 type Conn struct {
 	*nats.Conn
 	checking sync.RWMutex
+
+	explained    atomic.Pointer[error] // the connection's error that a check has dealt with
+	tracesDenied atomic.Pointer[Denied]
+	mergeDenied  atomic.Bool
+
+	mu   sync.Mutex
+	live map[*Sub]error // with the reason, if the server refuses one
 }
 
 // Denied is a permissions violation.
@@ -71,7 +78,7 @@ func (c *Conn) DeniedSince(mark *error) *Denied {
 func (c *Conn) Sync(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, flushLimit)
 	defer cancel()
-	if err := c.FlushWithContext(ctx); err != nil {
+	if err := Within(ctx, func() error { return c.FlushWithContext(ctx) }); err != nil {
 		return fmt.Errorf("waiting for the NATS server: %w", err)
 	}
 	return nil
@@ -106,6 +113,7 @@ func (c *Conn) check(ctx context.Context, lock sync.Locker, try func() error, su
 	}
 	denied := c.DeniedSince(&mark)
 	if denied != nil && slices.Contains(subjects, denied.Subject) {
+		c.explained.Store(&mark)
 		return false, denied
 	}
 	return denied != nil, nil
@@ -115,82 +123,6 @@ func (c *Conn) check(ctx context.Context, lock sync.Locker, try func() error, su
 func IsDenied(err error) bool {
 	_, denied := errors.AsType[*Denied](err)
 	return denied
-}
-
-// Want describes a subscription, with either a Handler or a Chan.
-type Want struct {
-	Subject, Queue string
-	Handler        nats.MsgHandler
-	Chan           chan *nats.Msg
-	// Length and Bytes, if set, replace nats.go's limits on what waits for the Handler.
-	Length, Bytes int
-}
-
-// Subs is a set of subscriptions.
-type Subs []*nats.Subscription
-
-// Listen makes all of the subscriptions, confirmed by the server, or none.
-func (c *Conn) Listen(ctx context.Context, wants ...Want) (subs Subs, err error) {
-	subjects := make([]string, len(wants))
-	for i, w := range wants {
-		subjects[i] = w.Subject
-	}
-	err = c.Check(ctx, func() error {
-		c.Drain(ctx, subs) // an earlier try may have received messages
-		subs = nil
-		for _, w := range wants {
-			sub, err := c.subscribe(w)
-			if err != nil {
-				return fmt.Errorf("subscribing to %q: %w", w.Subject, err)
-			}
-			subs = append(subs, sub)
-		}
-		return nil
-	}, subjects...)
-	if err != nil {
-		subs.Close()
-		return nil, err
-	}
-	return subs, nil
-}
-
-func (c *Conn) subscribe(w Want) (*nats.Subscription, error) {
-	if w.Chan != nil {
-		return c.ChanQueueSubscribe(w.Subject, w.Queue, w.Chan)
-	}
-	sub, err := c.QueueSubscribe(w.Subject, w.Queue, w.Handler)
-	if err == nil && w.Length != 0 {
-		err = sub.SetPendingLimits(w.Length, w.Bytes)
-	}
-	return sub, err
-}
-
-// Close ends the subscriptions and drops what they have not delivered.
-func (s Subs) Close() {
-	for _, sub := range s {
-		_ = sub.Unsubscribe() // fails only if it has ended already
-	}
-}
-
-// Drain ends the subscriptions once they have delivered all that the server
-// sent them. It returns how many messages were left when ctx ended.
-func (c *Conn) Drain(ctx context.Context, subs Subs) (left int) {
-	defer subs.Close()
-	pending := func(sub *nats.Subscription) int {
-		n, _, _ := sub.Pending()
-		return max(n, 0)
-	}
-	if c.IsConnected() {
-		for _, sub := range subs {
-			_ = sub.Drain() // fails only if it has ended already
-		}
-	}
-	for _, sub := range subs {
-		if !clock.Await(ctx, func() bool { return !sub.IsValid() || !c.IsConnected() && pending(sub) == 0 }) {
-			left += pending(sub)
-		}
-	}
-	return left
 }
 
 // Settle waits for subscriptions to spread.
@@ -207,3 +139,25 @@ func (c *Conn) Settle(ctx context.Context) {
 
 // NoResponders reports whether msg is the server's word that nobody got a request.
 func NoResponders(msg *nats.Msg) bool { return len(msg.Data) == 0 && msg.Header.Get("Status") == "503" }
+
+// Within runs do, and returns soon after ctx ends even if do has not. While a connection
+// is stalled, nats.go holds a lock that most of its methods wait for, whatever their context.
+func Within(ctx context.Context, do func() error) error {
+	const grace = 200 * time.Millisecond // for do to report in its own words
+	done := make(chan error, 1)
+	go func() { done <- do() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(grace):
+		return fmt.Errorf("the connection to NATS is stalled: %w", ctx.Err())
+	}
+}
+
+// Locality names the cluster of the connected server or, if it is in none, the server itself.
+func (c *Conn) Locality() string { return cmp.Or(c.ConnectedClusterName(), c.ConnectedServerId()) }

@@ -9,14 +9,76 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-type traceReport struct {
-	Hops   int `json:"hops"`
-	Events []struct {
-		Type  string `json:"type"`
-		Kind  int    `json:"kind"`
-		Queue string `json:"queue"`
-		Error string `json:"error"`
-	} `json:"events"`
+// TraceHeader asks the servers to report to a subject where a message went. See Trace.
+const TraceHeader = "Nats-Trace-Dest"
+
+// ErrNoTraces is returned by a server that is too old for message traces.
+var ErrNoTraces = errors.New("message traces need nats-server 2.11 or later")
+
+// Receivers is who gets a message.
+type Receivers struct {
+	// Queues are the queue groups, and Plain counts the subscribers that are in none.
+	Queues []string
+	Plain  int
+	// Watchers counts the subscribers to ">" and "_PB.>", which are not in Plain. They never answer.
+	Watchers int
+	// Streams counts the JetStream streams.
+	Streams int
+	// Mapped is set if a server gives the message another subject.
+	Mapped bool
+	// Hidden is set if the message goes where the trace cannot see.
+	Hidden bool
+}
+
+// Nobody reports whether it is certain that only watchers get the message.
+func (r Receivers) Nobody() bool { return len(r.Queues)+r.Plain+r.Streams == 0 && !r.Hidden }
+
+// Trace adds up the servers' reports on one message, in whatever order they come. The zero value is ready.
+type Trace struct {
+	Receivers
+	reported map[string]bool // by hop, for each that is known of
+}
+
+// Add takes a report, and says whether the trace is now complete.
+func (t *Trace) Add(data []byte) (complete bool) {
+	var report struct {
+		Request struct{ Header nats.Header }
+		Events  []struct {
+			Type, Hop, Sub, Queue, Error string
+			Kind                         int
+		}
+	}
+	if t.reported == nil {
+		t.reported = map[string]bool{"": false}
+	}
+	t.Hidden = json.Unmarshal(data, &report) != nil || t.Hidden
+	t.reported[report.Request.Header.Get("Nats-Trace-Hop")] = true
+	for _, e := range report.Events {
+		const client = 0
+		switch {
+		case e.Type == "js":
+			t.Streams++
+		case e.Type == "sm":
+			t.Mapped = true
+		case e.Error != "" || e.Type == "si" || e.Type == "se":
+			t.Hidden = true
+		case e.Type != "eg":
+		case e.Kind != client:
+			t.reported[e.Hop] = t.reported[e.Hop] // now it is known of
+		case e.Queue != "":
+			t.Queues = append(t.Queues, e.Queue)
+		case e.Sub == ">" || e.Sub == "_PB.>":
+			t.Watchers++
+		default:
+			t.Plain++
+		}
+	}
+	for _, reported := range t.reported {
+		if !reported {
+			return false
+		}
+	}
+	return true
 }
 
 // CanTrace reports whether the server has message tracing. An older one would deliver the trace.
@@ -26,63 +88,36 @@ func (c *Conn) CanTrace() bool {
 	return err == nil && (major > 2 || major == 2 && minor >= 11)
 }
 
-// Receivers is who would get a message.
-type Receivers struct {
-	// Queues are the queue groups, and Plain counts the subscribers that are in none.
-	Queues []string
-	Plain  int
-	// Streams counts the JetStream streams.
-	Streams int
-	// Hidden is set if the message would go where the trace cannot see.
-	Hidden bool
-}
-
-// ErrNoTraces is returned by a server that is too old for message traces.
-var ErrNoTraces = errors.New("message traces need nats-server 2.11 or later")
-
 // Receivers asks the servers who would get a message on subject, without delivering one.
-// It needs the permissions to publish there and to an inbox.
-func (c *Conn) Receivers(ctx context.Context, subject string) (found Receivers, err error) {
-	if !c.CanTrace() {
-		return found, ErrNoTraces
+// It needs the permissions to publish there and to an inbox. Once the latter is denied, it no longer asks.
+func (c *Conn) Receivers(ctx context.Context, subject string) (Receivers, error) {
+	if denied := c.tracesDenied.Load(); denied != nil {
+		return Receivers{}, denied
 	}
-	reports := make(chan *nats.Msg, 256)
-	inbox := c.NewInbox()
+	if !c.CanTrace() {
+		return Receivers{}, ErrNoTraces
+	}
+	reports, inbox := make(chan *nats.Msg, 256), c.NewInbox()
 	sub, err := c.ChanSubscribe(inbox, reports)
 	if err != nil {
-		return found, err
+		return Receivers{}, err
 	}
-	defer Subs{sub}.Close()
-	probe := &nats.Msg{Subject: subject, Header: nats.Header{"Nats-Trace-Dest": {inbox}, "Nats-Trace-Only": {"true"}}}
+	defer unsubscribe(sub)
+	probe := &nats.Msg{Subject: subject, Header: nats.Header{TraceHeader: {inbox}, "Nats-Trace-Only": {"true"}}}
 	if err := c.Check(ctx, func() error { return c.PublishMsg(probe) }, subject, inbox); err != nil {
-		return found, err
+		if denied, ok := errors.AsType[*Denied](err); ok && denied.Subject == inbox {
+			c.tracesDenied.Store(denied)
+		}
+		return Receivers{}, err
 	}
-	// Each server reports once, and says how many more it passed the trace to.
-	for seen, expected := 0, 1; seen < expected; seen++ {
-		var msg *nats.Msg
+	for trace := (Trace{}); ; {
 		select {
-		case msg = <-reports:
-		case <-ctx.Done():
-			return found, ctx.Err()
-		}
-		var report traceReport
-		if err := json.Unmarshal(msg.Data, &report); err != nil {
-			return found, err
-		}
-		expected += report.Hops
-		for _, e := range report.Events {
-			const client = 0
-			switch delivered := e.Type == "eg" && e.Kind == client; {
-			case e.Type == "js":
-				found.Streams++
-			case delivered && e.Queue != "":
-				found.Queues = append(found.Queues, e.Queue)
-			case delivered:
-				found.Plain++
-			case e.Error != "" || e.Type == "si":
-				found.Hidden = true
+		case msg := <-reports:
+			if trace.Add(msg.Data) {
+				return trace.Receivers, nil
 			}
+		case <-ctx.Done():
+			return Receivers{}, ctx.Err()
 		}
 	}
-	return found, nil
 }

@@ -54,6 +54,8 @@ type Receiver interface {
 	Deliver(m Message) Reply
 	// Cancel ends the call whose Address has the key, even if it has yet to arrive.
 	Cancel(key uint64)
+	// Dropped counts events for a route that the transport had no room for.
+	Dropped(route Route, n int)
 }
 
 // Transport carries a topic's calls between hosts. NATS is the default one.
@@ -76,6 +78,8 @@ type Target struct {
 	Instance string
 	// Held is set if some instance is known to have a route that fits.
 	Held bool
+	// Last is set if no other instance is known to have it.
+	Last bool
 }
 
 // Table reads the routing table. A lookup changes nothing, and chooses no replica.

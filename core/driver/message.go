@@ -22,6 +22,8 @@ type Message struct {
 	Deadline time.Duration
 	// Only, if not 0, is the digest of the one pattern that may run the call.
 	Only uint64
+	// Chain has a few bits for each route that is waiting for the call, so that a route can tell when it is called from itself.
+	Chain uint64
 	// Reply is the NATS subject on which the first caller waits, if it used the topic subject.
 	Reply string
 	// RelayedFor is the pattern that another host passed the call on for. The
@@ -51,6 +53,10 @@ type Message struct {
 	// Context, if set, lends its values and its cancellation to the handler's.
 	Context context.Context
 }
+
+// HeaderNeeds names a guard. A call with this header runs only on a route that has the
+// guard. On any other it fails as a call with core.Only does.
+const HeaderNeeds = "Patchbay-Needs"
 
 // Now reads the monotonic clock on which deadlines are kept.
 func Now() time.Duration { return clock.Now() }
@@ -84,8 +90,19 @@ type Reply struct {
 	Err    *Error
 	// Undelivered says that nobody got the message, for certain. The host may then send it elsewhere.
 	Undelivered bool
-	// Buffer, if set, is the memory behind Body. Releasing it after the last use of Body saves garbage.
+	// Buffer, if set, is the memory behind Body.
 	Buffer *codec.Buffer
+	// Deadline is when the caller stops waiting, on the clock of Now, or 0.
+	Deadline time.Duration
+	// Sent, if set, ends the time in which Body counts against its route's bytes.
+	Sent func()
+}
+
+// Release follows the last use of a reply's Body. It saves garbage, and is required at a Deferred address.
+func (r *Reply) Release() {
+	if r.Buffer.Release(); r.Sent != nil {
+		r.Sent()
+	}
 }
 
 // Address is where a reply goes. The zero value is nowhere.
@@ -96,6 +113,8 @@ type Address struct {
 	Subject string
 	// CancelKey, if not 0, is a random number under which Receiver.Cancel ends the call.
 	CancelKey uint64
+	// Deferred says that the Responder queues replies. They count against their route's bytes until it releases them.
+	Deferred bool
 }
 
 // Responder takes replies. It runs on the handler's goroutine, so it should be quick.

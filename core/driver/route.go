@@ -26,6 +26,7 @@ type RouteInfo struct {
 // Stats counts a route's calls, refused ones included.
 type Stats struct {
 	Calls, Errors int64
+	Dropped       int64         // events that there was no room for; they are also among the Errors
 	Active        int           // running or queued now
 	Busy          time.Duration // spent in its handler and middleware
 	LastError     string        // the code and name, never the message

@@ -191,7 +191,7 @@ func (s *Store) ask(ctx context.Context, msg *nats.Msg, take func(*nats.Msg) (mo
 	if err != nil {
 		return err
 	}
-	defer natsconn.Subs{sub}.Close()
+	defer sub.Unsubscribe() //nolint:errcheck // the replies are in
 	err = s.Conn.Check(ctx, func() error { return s.Conn.PublishMsg(msg) }, msg.Subject)
 	for more := true; more && err == nil; {
 		select {

@@ -125,7 +125,9 @@ func (g *Gossip) consult(ctx context.Context, subject, op, topic, answer string)
 		defer done()
 		if g.Conn.IsConnected() {
 			g.mention(subject, x.reply, g.question(op, topic))
-			g.await(g.life, x, answerTime, x.settled, nil)
+			if !g.await(g.life, x, tick/4, x.settled, nil) && !g.nobodyAnswers(subject) {
+				g.await(g.life, x, answerTime, x.settled, nil)
+			}
 		}
 		return nil, nil
 	})
@@ -133,6 +135,14 @@ func (g *Gossip) consult(ctx context.Context, subject, op, topic, answer string)
 	case <-asked:
 	case <-ctx.Done():
 	}
+}
+
+// nobodyAnswers sees past a watcher, who keeps the server from saying so.
+func (g *Gossip) nobodyAnswers(subject string) bool {
+	ctx, cancel := context.WithTimeout(g.life, answerTime)
+	defer cancel()
+	found, err := g.Conn.Receivers(ctx, subject)
+	return err == nil && found.Nobody()
 }
 
 // Refresh fetches one host's routes again.

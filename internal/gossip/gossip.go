@@ -61,6 +61,11 @@ type Gossip struct {
 	consulting singleflight.Group
 	storing    sync.Mutex // held while stored claims are brought up to date in the background
 
+	wild struct {
+		sync.Mutex // taken before mu
+		subs       map[string]natsconn.Subs
+	}
+
 	// speak keeps announcements in the order of their revisions. It is taken before mu.
 	speak sync.Mutex
 
@@ -77,6 +82,7 @@ type Gossip struct {
 // New returns a Gossip that follows no topic.
 func New(cfg Config) *Gossip {
 	g := &Gossip{Config: cfg, exchanges: map[string]*exchange{}}
+	g.wild.subs = map[string]natsconn.Subs{}
 	g.life, g.end = context.WithCancel(context.Background())
 	return g
 }
@@ -85,7 +91,7 @@ func New(cfg Config) *Gossip {
 func (g *Gossip) Start(ctx context.Context) (err error) {
 	g.born, g.inbox = time.Now(), g.Conn.NewInbox()
 	g.in, g.barrier = make(chan *nats.Msg, 16384), make(chan chan struct{})
-	g.Table.SetCluster(g.Conn.ConnectedClusterName())
+	g.Table.SetCluster(g.Conn.Locality())
 	if g.subs, err = g.Conn.Listen(ctx, natsconn.Want{Subject: g.inbox + ".>", Chan: g.in}); err != nil {
 		return err
 	}
@@ -106,6 +112,9 @@ func (g *Gossip) Close() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.subs.Close()
+	for _, subs := range g.wild.subs {
+		subs.Close()
+	}
 	g.subsToClose.Close()
 	for w := range g.watches.Overlapping(">") {
 		w.subs.Close()

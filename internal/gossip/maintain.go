@@ -16,7 +16,10 @@ func (g *Gossip) maintain(now time.Time) {
 	g.subsToClose = nil
 	g.mu.Unlock()
 
-	if closing.Close(); !connected {
+	if closing.Close(); len(closing) > 0 {
+		g.closeUnusedWild()
+	}
+	if !connected {
 		return
 	}
 	g.review(reviews)
@@ -94,7 +97,7 @@ func (g *Gossip) tell(op string, m *membership) {
 
 // rejoin catches up, in both directions, after a reconnect.
 func (g *Gossip) rejoin() {
-	g.Table.SetCluster(g.Conn.ConnectedClusterName())
+	g.Table.SetCluster(g.Conn.Locality())
 	memberships := map[string]*membership{}
 	g.mu.Lock()
 	for w := range g.watches.Overlapping(">") {

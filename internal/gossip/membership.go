@@ -16,8 +16,8 @@ type membership struct {
 	topic  string
 	rev    uint64
 	offers map[string]route
-	subs   natsconn.Subs
-	gone   bool // it has said goodbye, and only finishes its calls
+	subs   natsconn.Subs // for questions to all hosts, and to this one
+	gone   bool          // it has said goodbye, and only finishes its calls
 
 	beatAt, reviewAt time.Time
 	pause            time.Duration
@@ -144,6 +144,19 @@ func (g *Gossip) describe(op string, m *membership) report {
 		out.Routes = slices.Collect(maps.Values(m.offers))
 	}
 	return out
+}
+
+// MergeSubscriptions serves a topic's gossip from the same two subscriptions as its calls and its cancellations.
+func (g *Gossip) MergeSubscriptions(ctx context.Context, topic string, calls, cancels *natsconn.Sub) {
+	w := locked(g, func() *topicWatch { return g.watches.Get(topic) })
+	g.Conn.Merge(ctx, wire.Subject("*", g.Self.ID, topic), calls, w.membership.subs[1])
+	g.Conn.Merge(ctx, wire.Subject("*", wire.All, topic), w.subs[0], w.membership.subs[0], cancels)
+}
+
+// AwaitFollowers returns once what this host has told the followers of a topic has reached their servers.
+func (g *Gossip) AwaitFollowers(ctx context.Context, topic string) {
+	g.Conn.Settle(ctx)
+	_, _ = g.hostsAt(ctx, tellSubject(topic)) // a trace takes a round trip to the farthest
 }
 
 // Unshare gives up actions of one topic for good, and returns once its other hosts know.

@@ -120,7 +120,7 @@ func (r *report) fitsSubject(subject string) error {
 
 func (g *Gossip) newReport(op, topic string) report {
 	return report{
-		Op: op, peer: peer{g.Self.ID, topic}, Service: g.Self.Service, Cluster: g.Conn.ConnectedClusterName(),
+		Op: op, peer: peer{g.Self.ID, topic}, Service: g.Self.Service, Cluster: g.Conn.Locality(),
 		Direct: g.Direct, Version: wire.Version, Age: time.Since(g.born), Every: g.Heartbeat,
 	}
 }

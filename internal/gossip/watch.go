@@ -3,6 +3,7 @@ package gossip
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/patchbay-go/patchbay/internal/table"
 	"github.com/patchbay-go/patchbay/internal/wire"
 	"github.com/patchbay-go/patchbay/natsconn"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // topicWatch is a topic whose announcements this host follows.
@@ -47,15 +49,49 @@ func (g *Gossip) addWatch(topic string, toServe bool) *topicWatch {
 	return w
 }
 
-func (g *Gossip) open(ctx context.Context, topic string, toServe bool) (natsconn.Subs, error) {
-	var wants []natsconn.Want
+// listenForWild subscribes, once for all watches, to the subjects on which wildcard topics are announced.
+func (g *Gossip) listenForWild(ctx context.Context, topic string) error {
+	g.wild.Lock()
+	defer g.wild.Unlock()
 	for _, subject := range wire.WildSubjects(topic) {
-		// Every watch hears these; one queue group makes that one copy.
-		wants = append(wants, natsconn.Want{Subject: subject, Queue: g.Self.ID, Chan: g.in})
+		if g.wild.subs[subject] == nil {
+			subs, err := g.Conn.Listen(ctx, natsconn.Want{Subject: subject, Queue: g.Self.ID, Chan: g.in})
+			if err != nil {
+				return err
+			}
+			g.wild.subs[subject] = subs
+		}
 	}
-	// Last, so that it is the one that a denial names.
-	subs, err := g.Conn.Listen(ctx, append(wants, natsconn.Want{Subject: wire.Subject(wire.Tell, wire.All, topic), Chan: g.in})...)
+	return nil
+}
+
+// closeUnusedWild ends those of them that no watch needs any more.
+func (g *Gossip) closeUnusedWild() {
+	if !g.wild.TryLock() {
+		return
+	}
+	defer g.wild.Unlock()
+	unused := maps.Clone(g.wild.subs)
+	g.mu.RLock()
+	for w := range g.watches.Overlapping(">") {
+		for _, subject := range wire.WildSubjects(w.topic) {
+			delete(unused, subject)
+		}
+	}
+	g.mu.RUnlock()
+	for subject, subs := range unused {
+		subs.Close()
+		delete(g.wild.subs, subject)
+	}
+}
+
+func (g *Gossip) open(ctx context.Context, topic string, toServe bool) (natsconn.Subs, error) {
+	subs, err := g.Conn.Listen(ctx, natsconn.Want{Subject: wire.Subject(wire.Tell, wire.All, topic), Queue: g.Self.ID, Chan: g.in})
+	if err == nil {
+		err = g.listenForWild(ctx, topic)
+	}
 	if err != nil {
+		subs.Close()
 		return nil, err
 	}
 	limit := patience
@@ -66,7 +102,22 @@ func (g *Gossip) open(ctx context.Context, topic string, toServe bool) (natsconn
 		subs.Close()
 		return nil, err
 	}
+	if !toServe {
+		g.CheckMapping(ctx, topic)
+	}
 	return subs, nil
+}
+
+// CheckMapping stops direct calls on a topic whose subject a server maps, since they would bypass that.
+func (g *Gossip) CheckMapping(ctx context.Context, topic string) {
+	if wildcard.Has(topic) || g.Table.Coverage(topic) == table.Served || len(g.Table.Rows(topic)) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if found, _ := g.Conn.Receivers(ctx, topic); found.Mapped {
+		g.DisableDirect(topic, errors.New("a server maps the subject"))
+	}
 }
 
 func (g *Gossip) setCoverage(w *topicWatch) {

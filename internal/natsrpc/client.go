@@ -3,7 +3,6 @@ package natsrpc
 import (
 	"context"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,8 +16,24 @@ import (
 	"github.com/patchbay-go/patchbay/natsconn"
 )
 
-// sharedMark starts the last part of a shared message's reply subject. That of a lone call is its ID.
-const sharedMark = "s"
+// These start the last part of a subject in the host's inbox. For the reply to a lone call, that part is its ID.
+const (
+	sharedMark  = 's' // replies to the shared message of that number
+	traceMark   = 't' // reports of where it went
+	controlMark = 'c' // a question from a host that serves this one
+	callerMark  = 'p' // the server's word that the caller of that key is gone
+)
+
+// How a call can end, besides the statuses of a frame.
+const (
+	statusFromHost byte = 100 + iota // a Patchbay host answered on the topic subject
+	statusOffline                    // this host is not connected
+	statusMissed                     // its host is there, but never got it
+	statusClosed                     // its host is stopping
+)
+
+// reconnectTime is how long a call waits for a connection that has just broken: this host's, or that of the last holder.
+const reconnectTime = 500 * time.Millisecond
 
 // client is the calling side.
 type client struct {
@@ -26,6 +41,8 @@ type client struct {
 	calls     pending.Table[outgoing]
 	outbox    *outbox[*call]
 	inboxSubs natsconn.Subs
+	permits   permits
+	recovery
 
 	flushing  sync.Mutex
 	flushMark error
@@ -40,13 +57,11 @@ type outgoing struct {
 	doubtAt  time.Duration // when to ask whether anyone can answer, or 0
 	progress atomic.Uint64 // queued, claimed, withdrawn or the number of its shared message
 
-	status   byte // of a reply in a frame
-	fromHost bool // a reply on the topic subject came from a Patchbay host
+	status   byte
 	expected bool // the outbox counts its caller as coming
 
-	// These make it news for the sender, rather than a call.
-	cancelled bool
-	denied    *natsconn.Denied
+	// errand makes it a job for the sender, rather than a call.
+	errand func(*sender)
 }
 
 const (
@@ -55,18 +70,58 @@ const (
 	withdrawn = 1 << 63
 )
 
-func newClient(s *shared) *client { return &client{shared: s, outbox: newOutbox[*call]()} }
+func newClient(s *shared) *client {
+	return &client{shared: s, outbox: newOutbox[*call](), recovery: recovery{traces: map[uint64]*natsconn.Trace{}, senders: map[string]time.Duration{}}}
+}
 
 // Send implements driver.Transport.
 func (c *client) Send(ctx context.Context, m driver.Message, to driver.Target) driver.Reply {
 	if m.Kind == driver.Event && to.Instance == "" {
-		if err := c.Conn.PublishMsg(&nats.Msg{Subject: m.Topic, Header: wire.CallHeader(&m, 0), Data: m.Body}); err != nil {
-			return driver.Reply{Err: errNotSent(err)}
+		// Waiting for the sender costs as much as publishing, but keeps a deadline on a stalled connection.
+		if _, timed := ctx.Deadline(); !timed {
+			return driver.Reply{Err: c.publishEvent(&m)}
 		}
-		return driver.Reply{}
 	}
+	var giveUp time.Duration
+	for {
+		reply, status := c.sendOnce(ctx, &m, to)
+		// Either side may be moving to another server.
+		away := status == statusOffline || status == wire.OK && reply.Undelivered && to.Last && c.Gossip.Knows(to.Instance, m.Topic)
+		if giveUp == 0 && status == statusOffline {
+			giveUp = time.Duration(c.offlineAt.Load()) + reconnectTime
+		} else if giveUp == 0 && away {
+			giveUp = clock.Now() + reconnectTime
+		}
+		if status != statusMissed && (!away || !pause(ctx, min(giveUp, m.Deadline))) {
+			return c.conclude(ctx, &m, to, reply, status)
+		}
+	}
+}
+
+// pause waits a moment, unless that would take it past a time or the end of ctx.
+func pause(ctx context.Context, until time.Duration) bool {
+	const moment = 10 * time.Millisecond
+	if clock.Now()+2*moment > until {
+		return false
+	}
+	select {
+	case <-time.After(moment):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (c *client) publishEvent(m *driver.Message) *driver.Error {
+	if err := c.Conn.PublishMsg(&nats.Msg{Subject: m.Topic, Header: wire.CallHeader(m, 0), Data: m.Body}); err != nil {
+		return errNotSent(err)
+	}
+	return nil
+}
+
+func (c *client) sendOnce(ctx context.Context, m *driver.Message, to driver.Target) (driver.Reply, byte) {
 	w := c.calls.New(m.Topic, m.Deadline)
-	if w.State.message, w.State.host = m, to.Instance; to == (driver.Target{}) {
+	if w.State.message, w.State.host = *m, to.Instance; to == (driver.Target{}) && m.Kind != driver.Event {
 		w.State.doubtAt = clock.Now() + doubtAfter
 	}
 	c.calls.Add(w)
@@ -74,10 +129,15 @@ func (c *client) Send(ctx context.Context, m driver.Message, to driver.Target) d
 	if c.calls.Wait(ctx, w); w.State.expected {
 		c.outbox.arrived()
 	}
-	reply, status, fromHost := w.Reply, w.State.status, w.State.fromHost
+	reply, status := w.Reply, w.State.status
 	c.settle(w)
+	return reply, status
+}
+
+// conclude tells the gossip what a reply shows of its host.
+func (c *client) conclude(ctx context.Context, m *driver.Message, to driver.Target, reply driver.Reply, status byte) driver.Reply {
 	switch {
-	case fromHost && !c.TopicOnly:
+	case status == statusFromHost && !c.TopicOnly:
 		c.Gossip.Watch(m.Topic) // only a topic that a host has answered on is worth following
 	case to.Instance == "":
 	case status == wire.Failed:
@@ -108,48 +168,56 @@ func (c *client) settle(w *call) {
 	case err == nil && !w.Reply.Undelivered && w.State.progress.Load() != claimed:
 		c.calls.Recycle(w)
 	case err.Same(driver.ErrCanceled):
-		c.outbox.put(&call{ID: w.ID, Topic: w.Topic, State: outgoing{host: w.State.host, cancelled: true}})
+		c.tellSender(func(s *sender) { s.addCancel(w) })
 	}
 }
 
-func (c *client) replySubject(mark string, n uint64) string {
-	return c.inbox + "." + mark + strconv.FormatUint(n, 10)
+func (c *client) tellSender(errand func(*sender)) {
+	c.outbox.put(&call{State: outgoing{errand: errand}})
 }
 
-// onReply takes a message on the host's inbox.
-func (c *client) onReply(msg *nats.Msg) {
-	token, shared := strings.CutPrefix(msg.Subject[len(c.inbox)+1:], sharedMark)
-	n, _ := strconv.ParseUint(token, 10, 64) // 0 is no call's
+// replySubject returns a subject in the host's inbox. The mark of a lone call is '0'.
+func (s *shared) replySubject(mark byte, n uint64) string {
+	var room [96]byte
+	return string(strconv.AppendUint(append(append(room[:0], s.inbox...), '.', mark), n, 10))
+}
+
+// onReply takes the reply to a lone call, or those to a shared message.
+func (c *client) onReply(msg *nats.Msg, shared bool, n uint64) {
 	switch nobody := natsconn.NoResponders(msg); {
 	case shared && nobody:
-		c.endShared(n, func() driver.Reply { return driver.Reply{Undelivered: true} })
+		c.endShared(n, wire.OK, nil)
 	case shared:
 		for frames := wire.NewReader(msg.Data, wire.Replies); c.takeReplies(&frames); {
 		}
 	case nobody:
-		c.calls.End(n, driver.Reply{Undelivered: true})
-	default:
-		_, fromHost := msg.Header[wire.HeaderHost]
-		if !fromHost && isStreamAck(msg.Data) {
-			return
-		}
-		var room [1]*call
-		if w := c.calls.Take(room[:0], n)[0]; w != nil {
-			w.Reply, w.State.fromHost = driver.Reply{Err: driver.ErrorIn(msg), Body: msg.Data, Header: msg.Header}, fromHost
-			delete(msg.Header, wire.HeaderHost)
-			w.Wake()
-		}
+		c.endAlone(n, wire.OK, driver.Reply{Undelivered: true})
+	case msg.Header[wire.HeaderHost] != nil:
+		delete(msg.Header, wire.HeaderHost)
+		c.endAlone(n, statusFromHost, driver.Reply{Err: driver.ErrorIn(msg), Body: msg.Data, Header: msg.Header})
+	case !isStreamAck(msg.Data):
+		c.endAlone(n, wire.OK, driver.Reply{Err: driver.ErrorIn(msg), Body: msg.Data, Header: msg.Header})
 	}
 }
 
-// endShared ends the calls of one shared message.
-func (c *client) endShared(number uint64, reply func() driver.Reply) {
+func (c *client) endAlone(id uint64, status byte, reply driver.Reply) {
+	var room [1]*call
+	if w := c.calls.Take(room[:0], id)[0]; w != nil {
+		w.Reply, w.State.status = reply, status
+		w.Wake()
+	}
+}
+
+// endShared ends the calls of a shared message that reached nobody. Err says why, if it could not even be sent.
+func (c *client) endShared(number uint64, status byte, err error) {
 	c.calls.Each(func(w *call) bool {
-		in := number != queued && w.State.host != "" && w.State.progress.Load() == number
-		if in {
-			w.Reply = reply()
+		if number == queued || w.State.host == "" || w.State.progress.Load() != number {
+			return false
 		}
-		return in
+		if w.State.status, w.Reply.Undelivered = status, err == nil; err != nil {
+			w.Reply.Err = errNotSent(err)
+		}
+		return true
 	})
 }
 
@@ -195,10 +263,12 @@ func (c *client) Flush(ctx context.Context) error {
 	if err := c.Conn.Sync(ctx); err != nil {
 		return driver.ErrUnavailable.Withf("%w", err)
 	}
-	c.flushing.Lock()
-	defer c.flushing.Unlock()
-	if denied := c.Conn.DeniedSince(&c.flushMark); denied != nil && denied.Publish && !c.isPlumbing(denied.Subject) {
-		return driver.ErrForbidden.Withf("%w", denied)
-	}
-	return nil
+	return natsconn.Within(ctx, func() error {
+		c.flushing.Lock()
+		defer c.flushing.Unlock()
+		if denied := c.Conn.DeniedSince(&c.flushMark); denied != nil && denied.Publish && !c.isPlumbing(denied.Subject) {
+			return driver.ErrForbidden.Withf("%w", denied)
+		}
+		return nil
+	})
 }

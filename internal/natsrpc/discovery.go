@@ -35,7 +35,10 @@ func (s *server) Present(ctx context.Context) error {
 }
 
 // Hide undoes Present.
-func (s *server) Hide() { s.discoverySubs.Close() }
+func (s *server) Hide() error {
+	s.discoverySubs.Close()
+	return nil
+}
 
 // describer makes the answer to one of discovery's verbs.
 type describer func(micro.ServiceIdentity, []driver.Route) any

@@ -1,7 +1,11 @@
 package natsrpc
 
 import (
+	"cmp"
 	"hash/maphash"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -42,10 +46,7 @@ func (s *server) onTopic(msg *nats.Msg) {
 	var to driver.Address
 	err := wire.ReadCall(&m, msg)
 	if m.Queue = msg.Sub.Queue; msg.Reply != "" {
-		to = driver.Address{Responder: (*plainResponder)(s), Subject: msg.Reply}
-		if m.Deadline != 0 { // only hosts send one, and only they cancel
-			to.CancelKey = callerKey(msg.Reply)
-		}
+		to = s.plainAddress(msg, &m)
 	}
 	switch {
 	case err != nil && msg.Reply == "":
@@ -63,6 +64,23 @@ func (s *server) onTopic(msg *nats.Msg) {
 			}
 		}
 	}
+}
+
+// plainAddress also takes the time that a host's call has spent on its way off its deadline.
+func (s *server) plainAddress(msg *nats.Msg, m *driver.Message) driver.Address {
+	to := driver.Address{Responder: (*plainResponder)(s.anyone), Subject: msg.Reply, Deferred: true}
+	if m.Deadline == 0 { // only hosts send one, and only they cancel
+		return to
+	}
+	to.CancelKey = callerKey(msg.Reply)
+	text, inboxEnd, timed := strings.Cut(msg.Header.Get(wire.HeaderSent), " ")
+	// An import from another account replaces the inbox.
+	if sent, _ := strconv.ParseInt(text, 10, 64); timed && strings.HasSuffix(inboxOf(msg.Reply), "."+inboxEnd) {
+		from := s.callerAt(inboxOf(msg.Reply))
+		delay, _ := from.arrive(m.Topic, 0, time.Duration(sent), clock.Now())
+		to.Responder, m.Deadline = (*plainResponder)(from), cmp.Or(m.Deadline-delay, 1)
+	}
+	return to
 }
 
 // onEvent takes a message that a queue group of listeners received. It waits for
@@ -86,22 +104,29 @@ func (s *server) onDirect(msg *nats.Msg) {
 		return
 	}
 	_, topic := wire.Split(msg.Subject)
-	at, caller, swamped := clock.Now(), callerKey(inboxOf(msg.Reply)), isSwamped(msg.Sub)
-	frames := wire.NewReader(msg.Data, wire.Calls)
+	inbox, now, swamped := inboxOf(msg.Reply), clock.Now(), isSwamped(msg.Sub)
+	from := s.callerAt(inbox)
+	if control, ok := wire.ReadControl(msg.Data); ok {
+		from.onControl(topic, control)
+		return
+	}
+	frames, sent := wire.ReadCalls(msg.Data)
+	number, _ := strconv.ParseUint(msg.Reply[min(len(inbox)+2, len(msg.Reply)):], 10, 64)
+	delay, wanted := from.arrive(topic, number, sent, now)
 	var head wire.Head
 	var m driver.Message
-	for frames.Next(&head, &m) {
-		to := driver.Address{Responder: s, ID: head.ID, Subject: msg.Reply, CancelKey: caller + head.ID}
+	for wanted && frames.Next(&head, &m) {
+		to := driver.Address{Responder: from, ID: head.ID, Subject: msg.Reply, CancelKey: from.key + head.ID, Deferred: true}
 		m.Topic = topic
-		switch err := head.Finish(&m, at); {
+		switch err := head.Finish(&m, now-delay); {
 		case swamped:
-			s.Respond(to, driver.Reply{Err: s.errSwamped()})
+			from.Respond(to, driver.Reply{Err: s.errSwamped()})
 		case err != nil:
-			s.Respond(to, driver.Reply{Err: driver.Refuse(driver.ErrInvalid, "%w", err)})
+			from.Respond(to, driver.Reply{Err: driver.Refuse(driver.ErrInvalid, "%w", err)})
 		case m.Reply != "" && !s.Gossip.CanAnswer(m.Reply):
-			s.Respond(to, driver.Reply{Err: driver.Refuse(driver.ErrInvalid, "the reply subject leads back into a topic")})
+			from.Respond(to, driver.Reply{Err: driver.Refuse(driver.ErrInvalid, "the reply subject leads back into a topic")})
 		case !s.Receiver.Receive(m, to):
-			s.replies.put(reply{subject: msg.Reply, id: head.ID, status: wire.Misdirected})
+			s.replies.put(reply{to: from, subject: msg.Reply, id: head.ID, status: wire.Misdirected})
 		}
 	}
 	if frames.Err != nil {

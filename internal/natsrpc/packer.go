@@ -1,19 +1,23 @@
 package natsrpc
 
+import "time"
+
 // shareBytes is the size up to which frames share a message.
 const shareBytes = 32 << 10
 
-// batch is a shared message being filled. Its filler sets the subject.
+// batch is a shared message being filled. All but its number is its filler's to set.
 type batch struct {
 	subject string
 	version int // of the frames that its receiver reads
 	number  uint64
+	at      time.Duration // when it was begun
+	expires time.Duration // its last deadline
+	to      *caller
 	data    []byte
 }
 
 // packer gathers frames into one message for each destination.
 type packer[K comparable] struct {
-	magic byte
 	limit func() int
 	send  func(*batch)
 
@@ -24,7 +28,7 @@ type packer[K comparable] struct {
 	opened  uint64
 }
 
-// room returns key's message, after sending it if a frame of that size would not fit.
+// room returns key's message, after sending it if a frame of that size would not fit. It may be empty.
 func (p *packer[K]) room(key K, size int) *batch {
 	if p.last == nil || key != p.lastKey {
 		p.lastKey, p.last = key, p.batchFor(key)
@@ -36,7 +40,7 @@ func (p *packer[K]) room(key K, size int) *batch {
 	}
 	if len(b.data) == 0 {
 		p.opened++
-		b.number, b.data = p.opened, append(b.data, p.magic)
+		b.number = p.opened
 	}
 	return b
 }
@@ -62,7 +66,7 @@ func (p *packer[K]) flush() {
 	const keptBuffers = 8
 	for _, b := range p.open {
 		p.send(b)
-		if b.subject, b.data = "", b.data[:0]; len(p.spare) < keptBuffers {
+		if *b = (batch{data: b.data[:0]}); len(p.spare) < keptBuffers {
 			p.spare = append(p.spare, b)
 		}
 	}

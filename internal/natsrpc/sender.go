@@ -1,6 +1,8 @@
 package natsrpc
 
 import (
+	"errors"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -9,14 +11,6 @@ import (
 	"github.com/patchbay-go/patchbay/internal/clock"
 	"github.com/patchbay-go/patchbay/internal/wire"
 	"github.com/patchbay-go/patchbay/natsconn"
-)
-
-// NATS reports a denied publish late, and a connection keeps only its last
-// error. So the first message to a subject waits for the server's verdict: for
-// this many subjects, and for all of them once one was denied.
-const (
-	checkedSubjects = 64
-	maxVerdicts     = 4096
 )
 
 // destination is a host's direct subject for a topic.
@@ -33,23 +27,19 @@ func (d destination) subject() string {
 // that a stalled connection never keeps a caller past its deadline.
 type sender struct {
 	*client
-	frames      packer[destination]
-	cancels     packer[string] // by topic
-	verdicts    map[string]error
-	everDenied  bool
+	frames  packer[destination]
+	cancels packer[string]           // by topic
+	closed  map[string]time.Duration // the hosts that have said that they are stopping, and when
+	at      time.Duration            // read again after each publish, which can block
+
 	last        destination
 	lastSubject string
-	at          time.Duration // read again after each publish, which can block
 }
 
 func newSender(c *client) *sender {
-	s := &sender{client: c, verdicts: map[string]error{}}
-	s.frames = packer[destination]{magic: wire.Calls, limit: c.MaxBody, send: s.sendShared}
-	s.cancels = packer[string]{magic: wire.Cancels, limit: c.MaxBody, send: func(b *batch) {
-		if s.verdicts[b.subject] == nil {
-			_ = s.publish(&nats.Msg{Subject: b.subject, Data: b.data}) // the deadline still ends the calls
-		}
-	}}
+	s := &sender{client: c, closed: map[string]time.Duration{}}
+	s.frames = packer[destination]{limit: c.MaxBody, send: s.sendShared}
+	s.cancels = packer[string]{limit: c.MaxBody, send: func(b *batch) { s.mention(&nats.Msg{Subject: b.subject, Data: b.data}) }}
 	return s
 }
 
@@ -57,42 +47,56 @@ func (s *sender) send(waiting []*call) {
 	s.at = clock.Now()
 	for _, w := range waiting {
 		switch out := &w.State; {
-		case out.denied != nil:
-			s.failSent(out.denied)
-		case out.cancelled:
-			s.addCancel(w)
+		case out.errand != nil:
+			out.errand(s)
 		case s.at >= w.Deadline || !out.progress.CompareAndSwap(queued, claimed):
 		case out.host == "":
 			s.sendAlone(w)
+		case len(s.closed) > 0 && s.closed[out.host] != 0:
+			s.endAlone(w.ID, statusClosed, driver.Reply{Undelivered: true})
 		default:
-			to := destination{out.host, w.Topic}
-			b := s.frames.room(to, wire.Size(&out.message))
-			if b.subject == "" {
-				if to != s.last {
-					s.last, s.lastSubject = to, to.subject()
-				}
-				b.subject, b.version = s.lastSubject, s.Gossip.Use(to.topic, to.host)
-			}
-			b.data = wire.AppendCall(b.data, w.ID, &out.message, s.at, b.version)
-			out.progress.Store(b.number)
+			s.addCall(w)
 		}
 	}
 	s.frames.flush()
 	s.cancels.flush()
 }
 
+func (s *sender) addCall(w *call) {
+	to := destination{w.State.host, w.Topic}
+	b := s.frames.room(to, wire.Size(&w.State.message))
+	if b.subject == "" {
+		if to != s.last {
+			s.last, s.lastSubject = to, to.subject()
+		}
+		if b.subject, b.version = s.lastSubject, s.Gossip.Use(to.topic, to.host); s.busy.Load() == nil {
+			s.busy.Store(new(to))
+		}
+	}
+	if len(b.data) == 0 {
+		b.at, b.data = s.at, wire.OpenCalls(b.data, s.at, b.version)
+	}
+	b.expires, b.data = max(b.expires, w.Deadline), wire.AppendCall(b.data, w.ID, &w.State.message, b.at, b.version)
+	w.State.progress.Store(b.number)
+}
+
 func (s *sender) addCancel(w *call) {
 	id, inbox := w.ID, s.inbox
 	if w.State.host == "" {
-		id, inbox = 0, s.replySubject("", w.ID)
+		id, inbox = 0, s.replySubject('0', w.ID)
 	}
 	b := s.cancels.room(w.Topic, len(inbox))
-	b.subject, b.data = wire.Subject(wire.Cancel, wire.All, w.Topic), wire.AppendCancel(b.data, id, inbox)
+	if len(b.data) == 0 {
+		b.subject, b.data = wire.Subject(wire.Cancel, wire.All, w.Topic), append(b.data, wire.Cancels)
+	}
+	b.data = wire.AppendCancel(b.data, id, inbox)
 }
 
 // failSent ends the calls that went to a subject unchecked. Some may have left before it was denied, and run.
 func (s *sender) failSent(denied *natsconn.Denied) {
-	s.frames.flush()
+	if s.frames.flush(); s.permits.knows(denied.Subject) {
+		return
+	}
 	s.calls.Each(func(w *call) bool {
 		sent := w.State.progress.Load() != queued && destination{w.State.host, w.Topic}.subject() == denied.Subject
 		if sent {
@@ -103,45 +107,51 @@ func (s *sender) failSent(denied *natsconn.Denied) {
 }
 
 func (s *sender) sendAlone(w *call) {
-	id, m := w.ID, &w.State.message
-	s.Gossip.Use(m.Topic, "")
-	msg := &nats.Msg{Subject: m.Topic, Reply: s.replySubject("", id), Header: wire.CallHeader(m, s.at), Data: m.Body}
-	w.State.progress.Store(1) // from here on, a reply may recycle w
-	if err := s.publish(msg); err != nil {
-		s.calls.End(id, driver.Reply{Err: errNotSent(err)})
+	id, m, deadline := w.ID, &w.State.message, w.Deadline
+	if m.Kind == driver.Event {
+		err := s.publishEvent(m)
+		s.at = clock.Now()
+		w.State.progress.Store(1)
+		s.endAlone(id, wire.OK, driver.Reply{Err: err})
+		return
 	}
+	s.Gossip.Use(m.Topic, "")
+	msg := &nats.Msg{Subject: m.Topic, Reply: s.replySubject('0', id), Header: wire.CallHeader(m, s.at), Data: m.Body}
+	if wire.Size(m)+wire.Overhead <= s.MaxBody() {
+		msg.Header.Set(wire.HeaderSent, strconv.FormatInt(int64(s.at), 10)+" "+s.inbox[len(inboxOf(s.inbox))+1:])
+	}
+	w.State.progress.Store(1) // from here on, a reply may recycle w
+	s.publish(parcel{msg.Subject, msg.Reply, msg.Header, msg.Data, deadline, id, false})
 }
 
 func (s *sender) sendShared(b *batch) {
-	if err := s.publish(&nats.Msg{Subject: b.subject, Reply: s.replySubject(sharedMark, b.number), Data: b.data}); err != nil {
-		s.endShared(b.number, func() driver.Reply { return driver.Reply{Err: errNotSent(err)} })
+	msg := nats.Msg{Subject: b.subject, Reply: s.replySubject(sharedMark, b.number), Data: b.data}
+	if s.watched.Load() {
+		msg.Header = nats.Header{natsconn.TraceHeader: {s.replySubject(traceMark, b.number)}}
 	}
+	s.publish(parcel{msg.Subject, msg.Reply, msg.Header, msg.Data, b.expires, b.number, true})
 }
 
-// publish returns an error only if the message reached nobody.
-func (s *sender) publish(msg *nats.Msg) (err error) {
-	defer func() { s.at = clock.Now() }()
-	// The reconnect buffer would send it later, when its caller may have given up.
-	if !s.Conn.IsConnected() {
-		return nats.ErrDisconnected
+// mention sends what may be lost, since a deadline or a repeat makes up for it.
+func (s *sender) mention(msg *nats.Msg) {
+	s.publish(parcel{subject: msg.Subject, reply: msg.Reply, data: msg.Data, expires: s.at + time.Second})
+}
+
+func (s *sender) publish(p parcel) {
+	s.permits.publish(p)
+	s.at = clock.Now()
+}
+
+// notSent ends the calls of a parcel that reached nobody.
+func (c *client) notSent(p *parcel, err error) {
+	status := wire.OK
+	if errors.Is(err, nats.ErrDisconnected) {
+		status = statusOffline
+		c.offlineAt.CompareAndSwap(0, int64(clock.Now()))
 	}
-	verdict, known := s.verdicts[msg.Subject]
-	if known && verdict == nil || !s.everDenied && len(s.verdicts) >= checkedSubjects {
-		return s.Conn.PublishMsg(msg)
+	if p.shared {
+		c.endShared(p.number, status, err)
+	} else {
+		c.endAlone(p.number, status, driver.Reply{Err: errNotSent(err)})
 	}
-	if len(s.verdicts) >= maxVerdicts {
-		clear(s.verdicts)
-	}
-	checked := *msg
-	verdict = s.Conn.CheckOnce(s.life, func() error {
-		err = s.Conn.PublishMsg(&checked)
-		return err
-	}, msg.Subject)
-	if natsconn.IsDenied(verdict) {
-		s.everDenied, err = true, verdict
-	}
-	if verdict == nil || natsconn.IsDenied(verdict) {
-		s.verdicts[msg.Subject] = verdict
-	}
-	return err
 }

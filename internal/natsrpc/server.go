@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -23,10 +25,14 @@ type server struct {
 	*shared
 	topics        map[string]*topic
 	replies       *outbox[reply]
+	backlogged    atomic.Bool // the replier holds replies
+	anyone        *caller     // stands for all plain clients
 	discoverySubs natsconn.Subs
 
 	mu         sync.Mutex
 	cancelSubs map[*topic]*cancelSub
+	callers    map[string]*caller // by inbox
+	listeners  map[*group]listening
 }
 
 // topic holds the subscriptions behind one topic's routes.
@@ -44,8 +50,11 @@ type groupKey struct {
 
 type group struct {
 	subs   natsconn.Subs
-	routes int
+	routes []driver.Route
 }
+
+// listening is a group of listeners, as it was when it last changed.
+type listening group
 
 // cancelSub hears a topic's cancellations. It outlives the topic's last actions until their calls have ended.
 type cancelSub struct {
@@ -54,7 +63,12 @@ type cancelSub struct {
 }
 
 func newServer(s *shared) *server {
-	return &server{shared: s, topics: map[string]*topic{}, replies: newOutbox[reply](), cancelSubs: map[*topic]*cancelSub{}}
+	srv := &server{
+		shared: s, topics: map[string]*topic{}, replies: newOutbox[reply](),
+		cancelSubs: map[*topic]*cancelSub{}, callers: map[string]*caller{}, listeners: map[*group]listening{},
+	}
+	srv.anyone = &caller{server: srv}
+	return srv
 }
 
 // change is what Serve or Leave does to one topic.
@@ -75,7 +89,12 @@ func (s *server) eachTopic(routes []driver.Route, count int, do func(*topic, *ch
 		if t.groups[key] == nil {
 			t.groups[key] = &group{}
 		}
-		if t.groups[key].routes += count; changes[t] == nil {
+		if g := t.groups[key]; count > 0 {
+			g.routes = append(g.routes, r)
+		} else {
+			g.routes = slices.DeleteFunc(g.routes, func(other driver.Route) bool { return other == r })
+		}
+		if changes[t] == nil {
 			changes[t] = &change{}
 		}
 		if c := changes[t]; !info.Listener {
@@ -89,7 +108,17 @@ func (s *server) eachTopic(routes []driver.Route, count int, do func(*topic, *ch
 		tasks.Go(func() error { return do(t, c) })
 	}
 	err := tasks.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for t := range changes {
+		for key, g := range t.groups {
+			if len(g.routes) == 0 {
+				delete(t.groups, key)
+				delete(s.listeners, g)
+			} else if key.listener {
+				s.listeners[g] = listening{g.subs, slices.Clone(g.routes)}
+			}
+		}
 		if len(t.groups) == 0 {
 			delete(s.topics, t.name)
 		}
@@ -109,8 +138,9 @@ func (s *server) Serve(ctx context.Context, routes []driver.Route) error {
 
 // join opens the direct subject, tells the other hosts, and only then takes messages on the topic subject.
 func (s *server) join(ctx context.Context, t *topic, c *change) (err error) {
+	var own natsconn.Subs
 	if t.actions > 0 && t.direct == nil {
-		subs, err := s.Conn.Listen(ctx,
+		own, err = s.Conn.Listen(ctx,
 			natsconn.Want{Subject: wire.Subject(wire.Cancel, wire.All, t.name), Queue: s.Self.ID, Handler: s.onCancel},
 			natsconn.Want{Subject: wire.Subject(wire.Call, s.Self.ID, t.name), Queue: s.Self.ID, Handler: s.onDirect, Length: backlogLength, Bytes: backlogBytes})
 		if err != nil {
@@ -120,13 +150,16 @@ func (s *server) join(ctx context.Context, t *topic, c *change) (err error) {
 		if old := s.cancelSubs[t]; old != nil {
 			old.subs.Close()
 		}
-		s.cancelSubs[t], t.direct = &cancelSub{subs: subs[:1]}, subs[1:]
+		s.cancelSubs[t], t.direct = &cancelSub{subs: own[:1]}, own[1:]
 		s.mu.Unlock()
 	}
 	if len(c.patterns) > 0 {
 		if err := s.Gossip.Share(ctx, t.name, c.patterns); err != nil {
 			return err
 		}
+	}
+	if own != nil {
+		s.Gossip.MergeSubscriptions(ctx, t.name, own[1], own[0])
 	}
 	fresh := false
 	for key, g := range t.groups {
@@ -148,51 +181,81 @@ func (s *server) join(ctx context.Context, t *topic, c *change) (err error) {
 	return nil
 }
 
-// Leave implements driver.Transport. It closes the topic subject, turns callers to
+// Leave implements driver.Transport. It closes the topic subjects, turns callers to
 // the other holders, and then takes what they had already sent.
 func (s *server) Leave(ctx context.Context, routes []driver.Route, forGood bool) error {
-	return s.eachTopic(routes, -1, func(t *topic, c *change) (err error) {
+	var unread atomic.Int64
+	vacated := map[*topic][]driver.Route{} // the topics that have no more actions, with their last ones
+	err := s.eachTopic(routes, -1, func(t *topic, c *change) (err error) {
 		var ending natsconn.Subs
-		for key, g := range t.groups {
-			if g.routes == 0 {
+		for _, g := range t.groups {
+			if len(g.routes) == 0 {
 				ending = append(ending, g.subs...)
-				delete(t.groups, key)
 			}
 		}
-		unread := s.Conn.Drain(ctx, ending)
+		unread.Add(int64(s.Conn.Drain(ctx, ending)))
 		if forGood && len(c.patterns) > 0 {
 			err = s.Gossip.Unshare(ctx, t.name, c.patterns)
 		}
 		if t.actions == 0 && t.direct != nil {
+			s.mu.Lock()
+			vacated[t] = c.routes
+			s.mu.Unlock()
 			err = errors.Join(err, s.Gossip.Leave(ctx, t.name))
-			s.Conn.Settle(ctx)
-			unread, t.direct = unread+s.Conn.Drain(ctx, t.direct), nil
-			if forGood {
-				s.Gossip.Vacate(t.name)
-				s.mu.Lock()
-				s.cancelSubs[t].last = c.routes
-				s.mu.Unlock()
-				s.closeIdleCancels()
-			}
-		}
-		if err != nil && !forGood {
-			s.Log.Warn("other hosts may not know yet that this one stops", "error", err)
-			err = nil
-		}
-		if unread > 0 {
-			err = errors.Join(err, fmt.Errorf("abandoned %d calls on topic %q: %w", unread, t.name, ctx.Err()))
 		}
 		return err
 	})
+	if err != nil && !forGood {
+		s.Log.Warn("other hosts may not know yet that this one stops", "error", err)
+		err = nil
+	}
+	var direct natsconn.Subs
+	for t := range vacated {
+		if direct == nil && s.Conn.IsConnected() {
+			s.Gossip.AwaitFollowers(ctx, t.name)
+		}
+		direct, t.direct = append(direct, t.direct...), nil
+	}
+	if direct != nil && !forGood {
+		s.turnCallersAway(ctx)
+	}
+	if n := unread.Add(int64(s.Conn.Drain(ctx, direct))); n > 0 {
+		err = errors.Join(err, fmt.Errorf("abandoned %d calls that were not yet read: %w", n, ctx.Err()))
+	}
+	for t, last := range vacated {
+		if forGood {
+			s.Gossip.Vacate(t.name)
+			s.mu.Lock()
+			s.cancelSubs[t].last = last
+			s.mu.Unlock()
+		}
+	}
+	s.closeIdleCancels()
+	return err
+}
+
+// countDropped tells listeners of the events that nats.go had no room for.
+func (s *server) countDropped() {
+	s.mu.Lock()
+	groups := slices.Collect(maps.Values(s.listeners))
+	s.mu.Unlock()
+	for _, g := range groups {
+		n := g.subs.Dropped()
+		for _, r := range g.routes {
+			s.Receiver.Dropped(r, n)
+		}
+	}
 }
 
 func (s *server) closeIdleCancels() {
+	var idle natsconn.Subs
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	for t, c := range s.cancelSubs {
 		if c.last != nil && !slices.ContainsFunc(c.last, func(r driver.Route) bool { return r.Stats().Active > 0 }) {
-			c.subs.Close()
+			idle = append(idle, c.subs...)
 			delete(s.cancelSubs, t)
 		}
 	}
+	s.mu.Unlock()
+	idle.Close()
 }

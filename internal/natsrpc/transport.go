@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -61,6 +62,7 @@ type shared struct {
 	life       context.Context // ends when the transport closes
 	inbox      string
 	maxPayload atomic.Int64
+	offlineAt  atomic.Int64 // when the connection was first seen broken, or 0
 }
 
 // New returns a transport that does nothing until Start.
@@ -74,33 +76,62 @@ func New(cfg Config) *Transport {
 
 // Start makes the transport ready to send and to serve.
 func (t *Transport) Start(ctx context.Context) (err error) {
+	t.permits = permits{conn: t.Conn, notSent: t.notSent, waiting: newOutbox[*parcel](), verdicts: map[string]*verdict{}}
 	t.running.Go(func() { t.outbox.run(t.life, newSender(t.client).send) })
-	t.running.Go(func() { t.replies.run(t.life, t.sendReplies()) })
+	t.running.Go(func() { t.permits.waiting.run(t.life, func(parcels []*parcel) { t.permits.check(t.life, parcels) }) })
+	t.running.Go(func() { t.replies.run(t.life, newReplier(t.server).send) })
 	t.running.Go(func() { clock.Every(t.life, t.Sweep, t.calls.Expire) })
 	watcher := &connWatcher{client: t.client, lastErr: t.Conn.LastError(), trusted: map[string]time.Duration{}}
+	t.Conn.MayHaveDropped() // an earlier error is not about this host
 	// Callers bound what can arrive here, and a dropped reply would be a lost call.
-	inbox := natsconn.Want{Subject: t.inbox + ".*", Handler: t.onReply, Length: -1, Bytes: -1}
+	inbox := natsconn.Want{Subject: t.inbox + ".*", Handler: t.onInbox, Length: -1, Bytes: -1}
 	if t.inboxSubs, err = t.Conn.Listen(ctx, inbox); err != nil {
 		return fmt.Errorf("opening the inbox: %w", err)
 	}
 	t.maxPayload.Store(t.Conn.MaxPayload())
-	t.running.Go(func() { clock.Every(t.life, watchEvery, func() { watcher.look(); t.closeIdleCancels() }) })
+	t.running.Go(func() { clock.Every(t.life, watchEvery, watcher.look) })
+	t.running.Go(func() {
+		clock.Every(t.life, watchEvery, (&keeper{Transport: t, reconnects: t.Conn.Stats().Reconnects}).look)
+	})
 	t.running.Go(func() { clock.Every(t.life, t.Heartbeat, (&orphans{client: t.client}).look) })
 	return t.Gossip.Start(ctx)
 }
 
+func (t *Transport) onInbox(msg *nats.Msg) {
+	token := msg.Subject[len(t.inbox)+1:]
+	n, _ := strconv.ParseUint(token[1:], 10, 64) // 0 is nobody's
+	switch token[0] {
+	case traceMark:
+		t.onTrace(msg, n)
+	case controlMark:
+		t.client.onControl(msg)
+	case callerMark:
+		t.onCallerGone(n)
+	default:
+		t.onReply(msg, token[0] == sharedMark, n)
+	}
+}
+
+// Connected reports whether the connection was up a moment ago. Unlike the connection's own method, it never blocks.
+func (t *Transport) Connected() bool { return t.offlineAt.Load() == 0 }
+
 // Pending returns how many calls wait for their replies.
 func (t *Transport) Pending() int { return t.calls.Len() }
 
-// Close sends what is left to send, ends the calls that still wait with why, and stops every goroutine.
-func (t *Transport) Close(ctx context.Context, why *driver.Error) (err error) {
+// EndCalls ends every call with why, now and later.
+func (t *Transport) EndCalls(why *driver.Error) { t.calls.Close(why) }
+
+// Close sends what is left to send, and stops every goroutine.
+func (t *Transport) Close(ctx context.Context) (err error) {
 	if t.Conn.IsConnected() && t.inboxSubs != nil {
-		clock.Await(ctx, func() bool { return t.outbox.idle() && t.replies.idle() })
+		t.replies.put(reply{errand: func(r *replier) { r.unpaced = true }})
+		clock.Await(ctx, func() bool {
+			return t.outbox.idle() && t.permits.waiting.idle() && t.replies.idle() && !t.backlogged.Load() || !t.Conn.IsConnected()
+		})
 		err = t.Conn.Sync(ctx)
 	}
 	t.end()
 	t.running.Wait()
-	t.calls.Close(why)
 	t.Gossip.Close()
 	t.inboxSubs.Close()
 	for _, c := range t.cancelSubs {
@@ -140,6 +171,9 @@ func errNotSent(err error) *driver.Error {
 func (t *Transport) Check(context.Context) error {
 	if !t.Conn.IsConnected() {
 		return fmt.Errorf("the connection is %s", t.Conn.Status())
+	}
+	if err := t.Conn.Refused(); err != nil {
+		return fmt.Errorf("the server has dropped a subscription: %w", err)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package natsrpc
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -25,9 +24,9 @@ const (
 // connWatcher finds out what a borrowed connection tells only its owner.
 type connWatcher struct {
 	*client
-	lastErr  error
-	noTraces bool
-	trusted  map[string]time.Duration
+	lastErr    error
+	watchersAt time.Duration
+	trusted    map[string]time.Duration
 }
 
 func (cw *connWatcher) look() {
@@ -39,15 +38,15 @@ func (cw *connWatcher) look() {
 		if !cw.isPlumbing(denied.Subject) {
 			cw.Warn("permission denied", "error", denied)
 		}
-		// The sender may be waiting for this very verdict, and then knows that its call did not run.
 		if denied.Publish {
-			cw.outbox.put(&call{State: outgoing{denied: denied}})
+			cw.tellSender(func(s *sender) { s.failSent(denied) })
 		}
 	}
-	if !cw.noTraces {
-		for _, topic := range cw.doubted() {
-			cw.trace(topic)
-		}
+	if now := clock.Now(); now >= cw.watchersAt && cw.lookForWatchers() {
+		cw.watchersAt = now + time.Second
+	}
+	for _, topic := range cw.doubted() {
+		cw.trace(topic)
 	}
 }
 
@@ -68,20 +67,17 @@ func (cw *connWatcher) doubted() (topics []string) {
 	return topics
 }
 
-// trace ends the calls to a topic that has only listeners or streams. Any
+// trace ends the calls to a topic that has only listeners, streams or watchers. Any
 // subscriber keeps the server from saying "no responders".
 func (cw *connWatcher) trace(topic string) {
 	ctx, cancel := context.WithTimeout(cw.life, time.Second)
 	defer cancel()
 	began := clock.Now()
 	found, err := cw.Conn.Receivers(ctx, topic)
-	mute := err == nil && !mayAnswer(found) && found.Streams+len(found.Queues) > 0
+	mute := err == nil && !mayAnswer(found) && found.Streams+found.Watchers+len(found.Queues) > 0
 	if mute {
 		// A host that drains has left the topic subject, but not this one.
 		found, err = cw.Conn.Receivers(ctx, wire.Subject(wire.Cancel, wire.All, topic))
-	}
-	if denied, ok := errors.AsType[*natsconn.Denied](err); ok && denied.Subject != topic {
-		cw.noTraces = true
 	}
 	if err != nil || !mute || mayAnswer(found) {
 		cw.trusted[topic] = clock.Now() + trustFor

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strings"
 	"unicode"
@@ -124,7 +125,10 @@ func cutField(s string) (f Field, rest string, more bool, err error) {
 	}
 	f.folded = Fold(f.Key)
 	if f.Value, s, err = cutValue(strings.TrimSpace(s)); err == nil && f.Value.Kind == Regexp {
-		f.re, err = regexp.Compile(f.Value.Text)
+		if f.re, err = regexp.Compile(f.Value.Text); err == nil {
+			tree, _ := syntax.Parse(f.Value.Text, syntax.Perl) // it has compiled
+			f.needle = needleOf(tree)
+		}
 	}
 	if err != nil {
 		return f, "", false, fmt.Errorf("field %q: %w", f.Key, err)
@@ -134,6 +138,23 @@ func cutField(s string) (f Field, rest string, more bool, err error) {
 		return f, "", false, fmt.Errorf("field %q: text follows the value (a value that starts with / or \" needs double quotes around it)", f.Key)
 	}
 	return f, rest, more, nil
+}
+
+// needleOf returns the longest text that every match must hold. Looking for that first is far cheaper than matching.
+func needleOf(re *syntax.Regexp) (needle string) {
+	switch re.Op {
+	case syntax.OpLiteral:
+		if re.Flags&syntax.FoldCase == 0 && !slices.Contains(re.Rune, utf8.RuneError) {
+			return string(re.Rune)
+		}
+	case syntax.OpConcat, syntax.OpCapture, syntax.OpPlus:
+		for _, sub := range re.Sub {
+			if inner := needleOf(sub); len(inner) > len(needle) {
+				needle = inner
+			}
+		}
+	}
+	return needle
 }
 
 func cutKey(s string) (key, rest string, err error) {

@@ -27,6 +27,7 @@ type Field struct {
 	Value  Value
 	folded string
 	re     *regexp.Regexp
+	needle string // text that every match of re holds
 }
 
 // Pattern is a parsed pattern. It never changes.
@@ -69,7 +70,7 @@ func Rank(a, b *Pattern) (order int, rule string) {
 
 func (f *Field) accepts(v Value) bool {
 	if f.re != nil {
-		return v.Kind == String && f.re.MatchString(v.Text)
+		return v.Kind == String && strings.Contains(v.Text, f.needle) && f.re.MatchString(v.Text)
 	}
 	return f.Value == v
 }

@@ -2,6 +2,7 @@
 package queue
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -17,8 +18,9 @@ type Limits struct {
 
 // Job is admitted work. Run is called once, also for a job that has expired or was
 // abandoned, which it must notice itself. Passing the time along saves readings of the clock.
+// Expired says that the job was cut short by its deadline.
 type Job interface {
-	Run(start time.Duration) (end time.Duration)
+	Run(start time.Duration) (end time.Duration, expired bool)
 }
 
 // Policy says what becomes of a job that finds the queue full.
@@ -26,7 +28,7 @@ type Policy uint8
 
 // The policies.
 const (
-	// Refuse turns it away.
+	// Refuse turns it away. It also does so early, if the job would only wait for its deadline.
 	Refuse Policy = iota
 	// FillBytes turns it away only when the bytes are used up. It is for jobs whose refusal nobody would hear of.
 	FillBytes
@@ -35,6 +37,9 @@ const (
 	// Inline always admits it, since its sender waits and is thus the bound. If it
 	// can start at once, it runs on the goroutine of Offer.
 	Inline
+	// Nested starts it at once or turns it away. It is for a job that a running one may be
+	// waiting for. Once the queue has seen one, it keeps some places free for them.
+	Nested
 )
 
 // Entry is a job with what the queue needs to know of it.
@@ -43,6 +48,9 @@ type Entry struct {
 	Deadline time.Duration // on the clock of package clock, or 0
 	Size     int32
 	Policy   Policy
+
+	held int32         // when it came
+	came time.Duration // or 0, if there was no crowd to wait behind
 }
 
 // Outcome is the result of Offer.
@@ -67,6 +75,8 @@ type Queue struct {
 	head        int
 	held, bytes int // of waiting and running jobs
 	workers     int
+	kept        int // of the running places, for Nested jobs
+	admission   admission
 	waking      bool
 	closed      bool
 	unbounded   bool
@@ -84,15 +94,19 @@ func (q *Queue) Open(limits Limits, pool *workers.Pool) {
 func (q *Queue) Offer(e Entry) Outcome {
 	q.mu.Lock()
 	expired := q.takeExpired()
-	for e.Policy == Block && !q.fits(e) && !q.closed {
+	for e.Policy == Block && !q.fits(&e) && !q.closed {
 		q.space.Wait()
 	}
-	outcome, inline := Full, false
+	if e.Policy == Nested {
+		q.kept = min((q.limits.Running+7)/8, q.limits.Running-1)
+	}
+	outcome, atOnce := Full, false
 	if q.closed || q.pool == nil {
 		outcome = Closed
-	} else if q.fits(e) {
+	} else if q.fits(&e) {
+		e.held = int32(q.held)
 		outcome, q.held, q.bytes = Admitted, q.held+1, q.bytes+int(e.Size)
-		if inline = e.Policy == Inline && q.empty() && q.workers < q.limits.Running; inline {
+		if atOnce = e.Policy == Nested || e.Policy == Inline && q.empty() && q.hasPlace(); atOnce {
 			q.workers++
 		} else {
 			q.push(e)
@@ -100,23 +114,42 @@ func (q *Queue) Offer(e Entry) Outcome {
 	}
 	q.unlockAndWake()
 	dismiss(expired)
-	if inline {
-		defer q.next(e, true)
-		e.Job.Run(clock.Now())
+	if atOnce && e.Policy == Nested {
+		nested := e
+		q.pool.Go(workers.Func(func() { q.runAlone(nested) }))
+	} else if atOnce {
+		q.runAlone(e)
 	}
 	return outcome
 }
 
+func (q *Queue) runAlone(e Entry) {
+	defer q.next(&e, 0, false, true)
+	e.Job.Run(clock.Now())
+}
+
+func (q *Queue) hasPlace() bool { return q.workers < q.limits.Running-q.kept }
+
 func (q *Queue) empty() bool { return q.head == len(q.waiting) }
 
-func (q *Queue) fits(e Entry) bool {
-	return q.held == 0 || q.unbounded || e.Policy == Inline ||
-		q.bytes+int(e.Size) <= q.limits.Bytes && (e.Policy == FillBytes || q.held < q.limits.Running+q.limits.Waiting)
+func (q *Queue) fits(e *Entry) bool {
+	switch {
+	case e.Policy == Nested && q.workers >= q.limits.Running:
+		return false
+	case q.held == 0 && q.bytes < q.limits.Bytes, q.unbounded, e.Policy == Inline:
+		return true
+	case q.bytes+int(e.Size) > q.limits.Bytes, e.Policy != FillBytes && q.held >= q.limits.Running+q.limits.Waiting:
+		return false
+	case e.Policy == Refuse && e.Deadline != 0 && q.held >= alwaysAdmitted/4:
+		e.came = clock.Now()
+		return !q.admission.refuses(e.came, e.Deadline-e.came, q.held)
+	}
+	return true
 }
 
 // takeExpired clears the head of the queue when every worker is busy. Behind stuck jobs, nothing else would.
 func (q *Queue) takeExpired() (expired []Entry) {
-	for q.workers >= q.limits.Running && !q.empty() {
+	for !q.hasPlace() && !q.empty() {
 		if deadline := q.waiting[q.head].Deadline; deadline == 0 || deadline > clock.Now() {
 			break
 		}
@@ -158,14 +191,16 @@ func (q *Queue) pop() (e Entry) {
 
 func (q *Queue) discharge(e Entry) {
 	q.held--
-	q.bytes -= int(e.Size)
+	if q.bytes -= int(e.Size); q.held == 0 && q.admission.open.began != 0 {
+		q.admission = admission{}
+	}
 	if q.held <= (q.limits.Running+q.limits.Waiting)/2 {
 		q.space.Broadcast()
 	}
 }
 
 func (q *Queue) unlockAndWake() {
-	wake := !q.empty() && !q.waking && q.workers < q.limits.Running
+	wake := !q.empty() && !q.waking && q.hasPlace()
 	if wake {
 		q.waking = true
 		q.workers++
@@ -181,34 +216,46 @@ type worker Queue
 
 // Work runs jobs until none is waiting.
 func (w *worker) Work() {
-	q := (*Queue)(w)
-	e := q.next(Entry{}, false)
+	q, e := (*Queue)(w), Entry{}
 	defer func() {
 		if e.Job != nil { // it called runtime.Goexit
-			q.next(e, true)
+			q.next(&e, 0, false, true)
 		}
 	}()
-	for at := clock.Now(); e.Job != nil; e = q.next(e, false) {
-		at = e.Job.Run(at)
+	q.next(&e, 0, false, false)
+	for at, expired := clock.Now(), false; e.Job != nil; q.next(&e, at, expired, false) {
+		e.came = cmp.Or(e.came, at)
+		at, expired = e.Job.Run(at)
 	}
 }
 
-// next settles a worker's last job, if it had one, and returns its next one.
-func (q *Queue) next(last Entry, leaving bool) (e Entry) {
+// next settles a worker's last job, if it had one, and puts its next one in that place.
+func (q *Queue) next(e *Entry, ended time.Duration, expired, leaving bool) {
 	q.mu.Lock()
-	if last.Job == nil {
+	if e.Job == nil {
 		q.waking = false
 	} else {
-		q.discharge(last)
+		if ended != 0 && e.Policy == Refuse && q.held > 1 {
+			q.admission.note(e.came, ended, e.held, expired)
+		}
+		q.discharge(*e)
 	}
-	if !leaving {
-		e = q.pop()
-	}
-	if e.Job == nil {
-		q.workers--
+	*e = Entry{}
+	if q.workers--; !leaving && q.hasPlace() && !q.empty() {
+		*e = q.pop()
+		q.workers++
 	}
 	q.unlockAndWake()
-	return e
+}
+
+// Charge counts bytes against the queue's limit or, if n is negative, no longer.
+// It is for the results of jobs that are still being sent.
+func (q *Queue) Charge(n int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.bytes += n; n < 0 {
+		q.space.Broadcast()
+	}
 }
 
 // Unblock admits every job from now on. It is for a subscription that is being

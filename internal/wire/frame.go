@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"time"
@@ -16,6 +17,10 @@ const (
 	Calls   byte = 0x01
 	Replies byte = 0x02
 	Cancels byte = 0x03
+	// TimedCalls are Calls after the sender's clock, as a varint.
+	TimedCalls byte = 0x04
+	// Controls is followed by one Control, as JSON.
+	Controls byte = 0x05
 )
 
 // Statuses of a reply.
@@ -28,7 +33,7 @@ const (
 
 // Version is what a host announces that it can read. A reader cannot skip a field
 // that it does not know, so a frame has only the fields of its reader's version.
-// Version 1 added Named.
+// Version 1 added Named, Chain, TimedCalls and Controls.
 const Version = 1
 
 // Overhead is the most that a frame or Patchbay's headers add to a call's Size.
@@ -51,6 +56,7 @@ const (
 	flagUnsampled
 	flagOnly
 	flagNamed
+	flagChain
 )
 
 // Size returns a message's size without Overhead, in either wire form.
@@ -61,6 +67,9 @@ func Size(m *driver.Message) int {
 	}
 	if m.Only != 0 {
 		n += 40 // as a header
+	}
+	if m.Chain != 0 {
+		n += 40
 	}
 	if m.Kind != (driver.Kind{}) && kindCode(m.Kind) == namedKind {
 		n += 32 + len(m.Kind.String())
@@ -89,6 +98,9 @@ func AppendCall(dst []byte, id uint64, m *driver.Message, now time.Duration, ver
 	}
 	if m.Named != 0 && version >= 1 {
 		flags |= flagNamed
+	}
+	if m.Chain != 0 && version >= 1 {
+		flags |= flagChain
 	}
 	return appendFrame(dst, flags, Head{id, kindCode(m.Kind), m.Deadline - now}, m)
 }
@@ -121,6 +133,9 @@ func appendFrame(dst []byte, flags byte, head Head, m *driver.Message) []byte {
 	}
 	if flags&flagNamed != 0 {
 		dst = append(dst, m.Named)
+	}
+	if flags&flagChain != 0 {
+		dst = binary.AppendUvarint(dst, m.Chain)
 	}
 	if flags&flagExtras != 0 {
 		dst = appendSized(appendSized(appendSized(dst, m.Meta), m.RelayedFor), m.Reply)
@@ -157,6 +172,28 @@ func NewReader(data []byte, want byte) Reader {
 	return Reader{rest: data[1:]}
 }
 
+// OpenCalls starts a shared message of calls, for a host of the given version.
+func OpenCalls(dst []byte, now time.Duration, version int) []byte {
+	if version < 1 {
+		return append(dst, Calls)
+	}
+	return binary.AppendVarint(append(dst, TimedCalls), int64(now))
+}
+
+// ReadCalls undoes OpenCalls. Sent is 0 if the sender gave no time.
+func ReadCalls(data []byte) (r Reader, sent time.Duration) {
+	if r = NewReader(data, TimedCalls); r.Err != nil {
+		return NewReader(data, Calls), 0
+	}
+	at, n := binary.Varint(r.rest)
+	if n <= 0 {
+		r.fail()
+		return r, 0
+	}
+	r.rest = r.rest[n:]
+	return r, time.Duration(at)
+}
+
 // Next reads a frame. It returns false at the end and when Err is set. For a call, Finish does the rest.
 func (r *Reader) Next(head *Head, m *driver.Message) bool {
 	if len(r.rest) == 0 {
@@ -176,6 +213,9 @@ func (r *Reader) Next(head *Head, m *driver.Message) bool {
 	if flags&flagNamed != 0 {
 		m.Named = r.byte()
 	}
+	if flags&flagChain != 0 {
+		m.Chain = r.number()
+	}
 	if flags&flagExtras != 0 {
 		m.Meta, m.RelayedFor, m.Reply = driver.Meta(r.sized()), string(r.sized()), string(r.sized())
 		for key := r.sized(); len(key) > 0; key = r.sized() {
@@ -192,7 +232,7 @@ func (r *Reader) Next(head *Head, m *driver.Message) bool {
 // Finish gives a call that arrived at a given time its kind and its deadline.
 func (head *Head) Finish(m *driver.Message, now time.Duration) (err error) {
 	if head.Timeout > 0 {
-		m.Deadline = now + head.Timeout
+		m.Deadline = cmp.Or(now+head.Timeout, 1)
 	}
 	if head.Code != 0 {
 		m.Kind, err = readKind(head.Code, m.Header.Get(headerKindName))

@@ -47,6 +47,9 @@ func CallHeader(m *driver.Message, now time.Duration) (h nats.Header) {
 	if m.Only != 0 {
 		set(HeaderOnly, strconv.FormatUint(m.Only, 16))
 	}
+	if m.Chain != 0 {
+		set(headerChain, strconv.FormatUint(m.Chain, 16))
+	}
 	if m.Meta != "" {
 		set(HeaderMeta, string(m.Meta))
 	}
@@ -67,11 +70,11 @@ func ReadCall(m *driver.Message, msg *nats.Msg) (err error) {
 			m.Named, err = smallNumber(key, value)
 		case HeaderKind:
 			code, err = smallNumber(key, value)
-		case headerKindName:
+		case headerKindName, HeaderSent:
 		case HeaderOnly:
-			if m.Only, err = strconv.ParseUint(value, 16, 64); err != nil {
-				err = fmt.Errorf("header %s must be up to 16 hexadecimal digits", key)
-			}
+			m.Only, err = hexNumber(key, value)
+		case headerChain:
+			m.Chain, err = hexNumber(key, value)
 		case HeaderTimeout:
 			timeout, bad := time.ParseDuration(value)
 			if m.Deadline = clock.Now() + min(timeout, clock.Forever); bad != nil || timeout <= 0 {
@@ -96,6 +99,14 @@ func ReadCall(m *driver.Message, msg *nats.Msg) (err error) {
 		m.Kind, err = readKind(code, msg.Header.Get(headerKindName))
 	}
 	return err
+}
+
+func hexNumber(key, value string) (uint64, error) {
+	n, err := strconv.ParseUint(value, 16, 64)
+	if err != nil {
+		return 0, fmt.Errorf("header %s must be up to 16 hexadecimal digits", key)
+	}
+	return n, nil
 }
 
 func smallNumber(key, value string) (byte, error) {

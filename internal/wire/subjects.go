@@ -18,6 +18,10 @@ const (
 	HeaderOnly    = "Patchbay-Only"
 	HeaderHost    = "Patchbay-Host"
 
+	// HeaderSent has the sender's clock and the end of its inbox. It is left out where there is no room for it.
+	HeaderSent = "Patchbay-Sent"
+
+	headerChain    = "Patchbay-Chain"
 	headerKindName = "Patchbay-Kind-Name"
 	headerNamed    = "Patchbay-Named"
 )
@@ -48,6 +52,13 @@ func Split(subject string) (verb, topic string) {
 	verb, rest, _ := strings.Cut(strings.TrimPrefix(subject, pattern.Reserved), ".")
 	_, topic, _ = strings.Cut(rest, ".")
 	return verb, topic
+}
+
+// Addressee returns the part of a Subject between its verb and its topic.
+func Addressee(subject string) string {
+	_, rest, _ := strings.Cut(strings.TrimPrefix(subject, pattern.Reserved), ".")
+	addressee, _, _ := strings.Cut(rest, ".")
+	return addressee
 }
 
 // IsName reports whether s can name a service or a host.

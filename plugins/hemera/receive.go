@@ -64,7 +64,7 @@ type exchangeKey struct{}
 // Respond implements driver.Responder.
 func (x *exchange) Respond(_ driver.Address, r driver.Reply) {
 	x.finish(r.Body, r.Err)
-	r.Buffer.Release()
+	r.Release()
 }
 
 // finish sends the handler's outcome.

@@ -1,0 +1,130 @@
+package natsrpc
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/patchbay-go/patchbay/internal/clock"
+	"github.com/patchbay-go/patchbay/natsconn"
+)
+
+// NATS reports a denied publish late, and a connection keeps only its last
+// error. So the first message to a subject waits for the server's verdict: for
+// this many subjects, and for all of them once one was denied.
+const (
+	checkedSubjects = 64
+	maxVerdicts     = 4096
+	// denialLife is how long a denial stands without asking again.
+	denialLife = 250 * time.Millisecond
+)
+
+// parcel is a message of calls.
+type parcel struct {
+	subject, reply string
+	header         nats.Header
+	data           []byte
+	expires        time.Duration
+	number         uint64 // of a shared message, or the ID of a lone call
+	shared         bool
+}
+
+// permits publishes parcels. Those that wait for a verdict do so on a goroutine of their own, and hold up no others.
+type permits struct {
+	conn    *natsconn.Conn
+	notSent func(*parcel, error)
+	waiting *outbox[*parcel]
+
+	mu         sync.Mutex
+	verdicts   map[string]*verdict
+	everDenied bool
+}
+
+type verdict struct {
+	waiting int // parcels, which later ones must not overtake
+	allowed bool
+	denial  error
+	until   time.Duration // of the denial
+}
+
+func (ps *permits) publish(p parcel) {
+	ps.mu.Lock()
+	v := ps.verdicts[p.subject]
+	if v == nil && (ps.everDenied || len(ps.verdicts) < checkedSubjects) {
+		if len(ps.verdicts) >= maxVerdicts {
+			maps.DeleteFunc(ps.verdicts, func(_ string, v *verdict) bool { return v.waiting == 0 })
+		}
+		v = &verdict{}
+		ps.verdicts[p.subject] = v
+	}
+	waits := v != nil && (v.waiting > 0 || !v.allowed)
+	if waits {
+		v.waiting++
+	}
+	ps.mu.Unlock()
+	if waits {
+		later := p
+		later.data = slices.Clone(p.data)
+		ps.waiting.put(&later)
+	} else if err := ps.write(&p); err != nil {
+		failed := p
+		ps.notSent(&failed, err)
+	}
+}
+
+// write returns an error only if the message reached nobody.
+func (ps *permits) write(p *parcel) error {
+	// The reconnect buffer would send it later, when its caller may have given up.
+	if ps.conn.IsReconnecting() {
+		return nats.ErrDisconnected
+	}
+	return ps.conn.PublishMsg(&nats.Msg{Subject: p.subject, Reply: p.reply, Header: p.header, Data: p.data})
+}
+
+// check sends the parcels that wait.
+func (ps *permits) check(ctx context.Context, parcels []*parcel) {
+	for _, p := range parcels {
+		ps.mu.Lock()
+		v := ps.verdicts[p.subject]
+		was := *v
+		ps.mu.Unlock()
+		var err error
+		switch now := clock.Now(); {
+		case now >= p.expires:
+		case was.allowed:
+			err = ps.write(p)
+		case now < was.until:
+			err = was.denial
+		default:
+			outcome := ps.conn.CheckOnce(ctx, func() error { err = ps.write(p); return err }, p.subject)
+			if was.allowed = outcome == nil; natsconn.IsDenied(outcome) {
+				err, was.denial, was.until = outcome, outcome, clock.Now()+denialLife
+			}
+		}
+		if err != nil {
+			ps.notSent(p, err)
+		}
+		ps.mu.Lock()
+		*v, ps.everDenied = verdict{v.waiting - 1, was.allowed, was.denial, was.until}, ps.everDenied || was.denial != nil
+		ps.mu.Unlock()
+	}
+}
+
+// knows takes a denial that the connection has reported. It returns true if no
+// parcel went there unchecked. Otherwise the next ones are checked.
+func (ps *permits) knows(subject string) bool {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	v := ps.verdicts[subject]
+	if v != nil && !v.allowed {
+		return true
+	}
+	if ps.everDenied = true; v != nil {
+		v.allowed = false
+	}
+	return false
+}
