@@ -25,7 +25,8 @@ func need(scopes []string) driver.Guard {
 }
 
 // Scopes makes a route need all of the scopes, besides any that it already needs.
-// Its special cases need them too. A host without the plugin refuses to serve the route.
+// With none, any valid token will do. Its special cases need the same.
+// A host without the plugin refuses to serve the route.
 func Scopes(scopes ...string) core.Option { return core.Attach(need(scopes)) }
 
 // Public lets callers without a token reach a route, unless it also has scopes of its
@@ -34,29 +35,70 @@ func Public() core.Option { return core.Attach(public) }
 
 var public = driver.Guard{Name: guardName, Waived: true}
 
-// protect settles a route's needs from its options and the rules. They depend on
-// the route that runs, never on the message, so no payload can talk its way around them.
-func (a *Auth) protect(route *core.Route) (opts []core.RouteOption, _ error) {
-	info := route.Info()
-	guards := slices.DeleteFunc(info.Guards, func(g driver.Guard) bool { return g.Name != guardName })
-	for _, r := range a.rules {
-		if r.covers(info) && r.Public {
-			guards = append(guards, public)
-		} else if r.covers(info) {
-			guards = append(guards, need(r.Scopes))
+// requirement is what a route's options and the rules say about it.
+type requirement struct {
+	stated bool // something says whether it needs a token
+	token  bool
+	waived bool // it inherits nothing
+	scopes []string
+}
+
+// requirementOf depends on the route that runs, never on the message, so no payload can talk its way around it.
+func (a *Auth) requirementOf(info core.RouteInfo) (req requirement) {
+	open, asked, named := info.Local, false, false
+	for _, g := range info.Guards {
+		if g.Name == guardName {
+			req = requirement{stated: true, waived: g.Waived, scopes: g.Needs}
+			open, asked = open || g.Waived, !g.Waived
 		}
 	}
-	var scopes []string
-	open := info.Local
-	for _, g := range guards {
-		opts, open, scopes = append(opts, core.Attach(g)), open || g.Waived, append(scopes, g.Needs...)
+	for _, r := range a.rules {
+		if r.covers(info) {
+			req.stated, req.scopes = true, slices.Concat(req.scopes, r.Scopes)
+			open, asked = open || r.Public, asked || r.Token
+			// A broad rule must not open the special cases of a guarded action.
+			named = named || r.Public && r.Pattern == info.Pattern
+		}
+	}
+	req.token = len(req.scopes) > 0 || !req.waived && (asked || !open)
+	req.waived = req.waived || named && !asked
+	return req
+}
+
+// unstated marks a listener that does not say whether it needs a token.
+type unstated struct{}
+
+func (a *Auth) protect(route *core.Route) (opts []core.RouteOption, _ error) {
+	info := route.Info()
+	req := a.requirementOf(info)
+	if info.Listener && !info.Local && !req.stated {
+		if a.started.Load() {
+			return nil, errUnstated
+		}
+		opts = append(opts, core.Attach(unstated{}))
+	}
+	if req.waived {
+		opts = append(opts, Public())
 	}
 	note := "public"
-	if !open || len(scopes) > 0 {
-		opts = append(opts, Scopes())
-		note = strings.Join(append([]string{"bearer"}, slices.Compact(slices.Sorted(slices.Values(scopes)))...), " ")
+	if req.token {
+		opts = append(opts, Scopes(req.scopes...))
+		note = strings.Join(append([]string{"bearer"}, slices.Compact(slices.Sorted(slices.Values(req.scopes)))...), " ")
 	}
-	return append(opts, core.Attach(driver.Note{Key: Note, Value: note})), checkScopes(scopes)
+	return append(opts, core.Attach(driver.Note{Key: Note, Value: note})), checkScopes(req.scopes)
+}
+
+var errUnstated = core.ErrInvalid.Withf("on a host with auth, a listener must say whether its events need a token: " +
+	"give it auth.Public(), auth.Scopes() or a rule. Events carry a token only with core.ForwardToken or the setting event_tokens")
+
+// Validate reports the listeners that do not say whether they need a token. Start refuses them.
+func (a *Auth) Validate() (problems error) {
+	for _, route := range a.host.Routes() {
+		if _, found := core.Attached[unstated](route); found {
+			problems = errors.Join(problems, fmt.Errorf("route %s: %w", route.Info().Pattern, errUnstated))
+		}
+	}
+	return problems
 }
 
 func checkScopes(scopes []string) error {
@@ -76,14 +118,15 @@ type rule struct {
 
 func parseRules(list []Rule) (rules []rule, problems error) {
 	for i, r := range list {
-		_, fields, err := driver.ParsePattern(r.Pattern)
-		if r.Public == (len(r.Scopes) > 0) {
-			err = errors.Join(err, errors.New("set either scopes or public"))
+		canonical, fields, err := driver.ParsePattern(r.Pattern)
+		if r.Public == (len(r.Scopes) > 0 || r.Token) {
+			err = errors.Join(err, errors.New("set either scopes or public, or token for any valid token"))
 		}
 		if err = errors.Join(err, checkScopes(r.Scopes)); err != nil {
 			problems = errors.Join(problems, fmt.Errorf("routes[%d] (%s): %w", i, r.Pattern, err))
 			continue
 		}
+		r.Pattern = canonical
 		rules = append(rules, rule{r, topicParts(fields), fields[1:]})
 	}
 	return rules, problems

@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
@@ -31,10 +31,12 @@ type Auth struct {
 	verifier *verifier
 	rules    []rule
 	own      *ownToken // nil if the service has none
+	started  atomic.Bool
 }
 
 // New adds the plugin to a host that has not started. From then on every route,
 // whenever it was added, needs a token unless it is Public or core.Local.
+// A listener has to say which: see Auth.Validate.
 func New(host *core.Host, cfg Config) (*Auth, error) {
 	v, err := newVerifier(cfg, host.Logger())
 	rules, ruleErr := parseRules(cfg.Routes)
@@ -55,6 +57,10 @@ func New(host *core.Host, cfg Config) (*Auth, error) {
 func From(host *core.Host) (*Auth, bool) { return core.Decoration[*Auth](host) }
 
 func (a *Auth) start(ctx context.Context) error {
+	a.started.Store(true)
+	if err := a.Validate(); err != nil {
+		return err
+	}
 	if a.verifier.cfg.Service.TokenFile != "" {
 		if _, err := a.own.get(ctx); err != nil {
 			return err
@@ -92,6 +98,9 @@ func (a *Auth) Verify(ctx context.Context, token string) (Claims, error) {
 	return claims.clone(), nil
 }
 
+var errEventWithoutToken = ErrUnauthenticated.Withf("the event has no token: publish it with core.ForwardToken, " +
+	"set event_tokens on its publisher, or give the route auth.Public")
+
 func (a *Auth) guard(next core.Handler) core.Handler {
 	return func(ctx context.Context, req *core.Request) (any, error) {
 		need, guarded := a.host.Driver().Guard(req.Route, guardName)
@@ -106,7 +115,9 @@ func (a *Auth) guard(next core.Handler) core.Handler {
 		}
 		token := tokenOf(ctx)
 		if token == "" {
-			if !open {
+			if !open && req.Kind == core.KindEvent {
+				return nil, errEventWithoutToken
+			} else if !open {
 				return nil, ErrUnauthenticated.Withf("the call has no token")
 			}
 			if ctx.Value(claimsKey{}) != nil { // a delivery sees the values of whoever subscribed
@@ -118,8 +129,8 @@ func (a *Auth) guard(next core.Handler) core.Handler {
 		if err != nil {
 			return nil, err
 		}
-		if i := slices.IndexFunc(need.Needs, func(s string) bool { return !claims.HasScope(s) }); i >= 0 {
-			return nil, ErrDenied.Withf("the token lacks the scope %q", need.Needs[i])
+		if err := claims.Require(need.Needs...); err != nil {
+			return nil, err
 		}
 		return next(context.WithValue(ctx, claimsKey{}, claims), req)
 	}

@@ -3,7 +3,9 @@ package auth
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/patchbay-go/patchbay/core"
 )
@@ -18,7 +20,8 @@ type Config struct {
 	Issuer      string        `json:"issuer" doc:"The iss that tokens must have. Required with jwks_url."`
 	Audience    string        `json:"audience" doc:"An aud that tokens must have. Required with jwks_url. Without it, tokens must have none."`
 	Leeway      time.Duration `json:"leeway" default:"30s" doc:"Allowed difference between the issuer's clock and this host's."`
-	ScopeClaim  string        `json:"scope_claim" default:"scope, else scp" doc:"The claim that lists a token's scopes."`
+	ScopeClaim  string        `json:"scope_claim" default:"scope, else scp" doc:"The claims that list a token's scopes, separated by commas. Dots lead into an object, as in realm_access.roles."`
+	IDTokens    bool          `json:"id_tokens" doc:"Also accept ID tokens, for an issuer that gives clients no other JWT."`
 	Routes      []Rule        `json:"routes" doc:"Scopes and public access, added to what the code declares."`
 	Service     Service       `json:"service" doc:"Who this service is when no caller is involved, as in a durable delivery."`
 }
@@ -27,7 +30,8 @@ type Config struct {
 type Rule struct {
 	Pattern string   `json:"pattern" doc:"Fields that a route's pattern must have. The topic may hold wildcards."`
 	Scopes  []string `json:"scopes" doc:"Scopes that a caller needs, all of them."`
-	Public  bool     `json:"public" doc:"No token is needed, unless something else gives the route scopes."`
+	Token   bool     `json:"token" doc:"A token is needed, whatever its scopes. For an action that is the default."`
+	Public  bool     `json:"public" doc:"No token is needed, unless something else asks for one."`
 }
 
 // Service is the source of the service's own token. With a shared secret and
@@ -40,6 +44,10 @@ type Service struct {
 }
 
 const minSecret = 32
+
+func (c *Config) scopeClaims() []string {
+	return strings.FieldsFunc(c.ScopeClaim, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
 
 func (c *Config) check() error {
 	s := c.Service

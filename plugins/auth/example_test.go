@@ -51,3 +51,10 @@ func Example() {
 	// not authenticated: the call has no token
 	// support refunds order 7 <nil>
 }
+
+func ExampleWithClaims() {
+	claims := auth.Claims{Subject: "alice", Scopes: []string{"orders:refund"}}.With("tenant", "acme")
+	result, err := refund(auth.WithClaims(context.Background(), claims), Order{ID: 7})
+	fmt.Println(result, err)
+	// Output: alice refunds order 7 <nil>
+}

@@ -38,14 +38,14 @@ func (s *keySet) verified(digest [sha256.Size]byte) *Claims {
 	return s.tokens[digest]
 }
 
-func (s *keySet) remember(digest [sha256.Size]byte, claims *Claims) {
-	const overhead = 256
+func (s *keySet) remember(digest [sha256.Size]byte, claims *Claims, size int) {
+	const overhead = 64 // for each claim
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.tokens == nil || s.size > maxRemembered {
 		s.tokens, s.size = map[[sha256.Size]byte]*Claims{}, 0
 	}
-	s.tokens[digest], s.size = claims, s.size+len(claims.payload)+overhead
+	s.tokens[digest], s.size = claims, s.size+size+overhead*(1+len(claims.all))
 }
 
 // open returns the payload if one of the keys has signed it.

@@ -1,16 +1,11 @@
 package auth
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"sync"
 	"time"
-
-	jose "github.com/go-jose/go-jose/v4"
-	"github.com/go-jose/go-jose/v4/jwt"
 
 	"github.com/patchbay-go/patchbay/core"
 )
@@ -39,7 +34,7 @@ func newOwnToken(service string, cfg Config) *ownToken {
 		}}
 	case cfg.Secret != "":
 		return &ownToken{keep: time.Minute, source: func(context.Context) (string, error) {
-			return cfg.sign(ServicePrefix+service, time.Hour, s.Scopes)
+			return cfg.sign(Claims{Subject: ServicePrefix + service, Scopes: s.Scopes})
 		}}
 	}
 	return nil
@@ -84,33 +79,4 @@ func (a *Auth) actAsService(ctx context.Context) (context.Context, error) {
 		return ctx, err
 	}
 	return WithToken(ctx, token), nil
-}
-
-// Sign returns a token that hosts with these settings accept. It needs the shared secret.
-func (a *Auth) Sign(subject string, lifetime time.Duration, scopes ...string) (string, error) {
-	return a.verifier.cfg.sign(subject, lifetime, scopes)
-}
-
-func (c *Config) sign(subject string, lifetime time.Duration, scopes []string) (string, error) {
-	if c.Secret == "" {
-		return "", errors.New("signing a token needs auth's shared secret")
-	}
-	algorithms, err := c.accepted()
-	if err := errors.Join(err, c.check(), checkScopes(scopes)); err != nil {
-		return "", err
-	}
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: algorithms[0], Key: []byte(c.Secret)}, new(jose.SignerOptions).WithType("JWT"))
-	if err != nil {
-		return "", err
-	}
-	now := time.Now()
-	claims := jwt.Claims{Subject: subject, Issuer: c.Issuer, IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(lifetime))}
-	if c.Audience != "" {
-		claims.Audience = jwt.Audience{c.Audience}
-	}
-	token, err := jwt.Signed(signer).Claims(claims).Claims(map[string]any{cmp.Or(c.ScopeClaim, "scope"): strings.Join(scopes, " ")}).Serialize()
-	if err != nil {
-		return "", fmt.Errorf("signing with %s: %w", algorithms[0], err)
-	}
-	return token, nil
 }

@@ -95,10 +95,11 @@ func (v *verifier) verify(ctx context.Context, token string) (*Claims, error) {
 		if !ok {
 			return nil, reject("is not signed by a known key")
 		}
-		if claims, err = v.read(payload); err != nil {
+		headerType, _ := signed.Signatures[0].Protected.ExtraHeaders[jose.HeaderType].(string)
+		if claims, err = v.read(headerType, payload); err != nil {
 			return nil, err
 		}
-		set.remember(digest, claims)
+		set.remember(digest, claims, len(payload))
 	}
 	if time.Since(claims.Expires) > v.cfg.Leeway {
 		return nil, reject("has expired")
@@ -107,11 +108,21 @@ func (v *verifier) verify(ctx context.Context, token string) (*Claims, error) {
 }
 
 // read checks a signed payload.
-func (v *verifier) read(payload []byte) (*Claims, error) {
-	var all map[string]json.RawMessage
+func (v *verifier) read(headerType string, payload []byte) (*Claims, error) {
+	var all claimSet
 	var c jwt.Claims
 	if errors.Join(json.Unmarshal(payload, &all), josejson.Unmarshal(payload, &c)) != nil {
 		return nil, reject("has malformed claims")
+	}
+	switch kind := kindOf(headerType, all); {
+	case kind == idToken && !v.cfg.IDTokens:
+		return nil, reject("is an ID token: send the access token")
+	case kind == otherToken:
+		return nil, reject("is not an access token")
+	}
+	// Cognito's access tokens name the client that they were made for in place of an audience.
+	if client := all.text("client_id"); len(c.Audience) == 0 && client == v.cfg.Audience && client != "" && all.text("token_use") == "access" {
+		c.Audience = jwt.Audience{client}
 	}
 	want := jwt.Expected{Issuer: v.cfg.Issuer}
 	if v.cfg.Audience != "" {
@@ -129,16 +140,29 @@ func (v *verifier) read(payload []byte) (*Claims, error) {
 	case err != nil:
 		return nil, reject("is not valid yet")
 	}
-	listed := all[cmp.Or(v.cfg.ScopeClaim, "scope")]
-	if listed == nil && v.cfg.ScopeClaim == "" {
-		listed = all["scp"]
+	scopes, err := v.scopesIn(all)
+	if err != nil {
+		return nil, err
 	}
-	var scopes []string
-	var words string
-	if json.Unmarshal(listed, &words) == nil {
-		scopes = strings.Fields(words)
-	} else if listed != nil && json.Unmarshal(listed, &scopes) != nil {
-		return nil, reject("has scopes that are neither text nor a list of text")
+	return &Claims{Subject: c.Subject, Issuer: c.Issuer, ID: c.ID, Audience: c.Audience, Scopes: scopes, Expires: c.Expiry.Time(), all: all}, nil
+}
+
+func (v *verifier) scopesIn(all claimSet) (scopes []string, _ error) {
+	names := v.cfg.scopeClaims()
+	if len(names) == 0 && all["scope"] != nil {
+		names = []string{"scope"}
+	} else if len(names) == 0 {
+		names = []string{"scp"}
 	}
-	return &Claims{Subject: c.Subject, Issuer: c.Issuer, ID: c.ID, Audience: c.Audience, Scopes: scopes, Expires: c.Expiry.Time(), payload: payload}, nil
+	for _, name := range names {
+		var words string
+		var list []string
+		if listed := all.get(name); json.Unmarshal(listed, &words) == nil {
+			list = strings.Fields(words)
+		} else if listed != nil && json.Unmarshal(listed, &list) != nil {
+			return nil, reject("has scopes that are neither text nor a list of text")
+		}
+		scopes = append(scopes, list...)
+	}
+	return scopes, nil
 }
