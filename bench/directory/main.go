@@ -4,10 +4,12 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
+	"log/slog"
+	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -22,24 +24,76 @@ import (
 
 const hosts, routesEach = 200, 25
 
-var topics = flag.Int("topics", 1_000_000, "different topics that one caller acts on")
+var (
+	run       = flag.String("run", "", "a regular expression that selects rows: spread, one-topic, topics, third-replica, together, large-table, regexps")
+	jetStream = flag.Bool("jetstream", false, "gives the server JetStream, so that reservations are stored")
+	topics    = flag.Int("topics", 1_000_000, "different topics that one caller acts on")
+)
+
+var rows = []struct {
+	name    string
+	measure func(url string) error
+}{
+	{"spread", func(url string) error {
+		return system(url, "each host on 5 of 100 topics", func(host, route int) int { return (host + route%5*20) % 100 })
+	}},
+	{"one-topic", func(url string) error { return system(url, "all on one topic", func(int, int) int { return 0 }) }},
+	{"topics", manyTopics},
+	{"third-replica", thirdReplica},
+	{"together", together},
+	{"large-table", largeTable},
+	{"regexps", regexps},
+}
 
 func main() {
 	child.Main(nil)
 	flag.Parse()
-	server, err := child.Start("server")
+	selected, err := regexp.Compile(*run)
 	if err != nil {
 		log.Fatal(err)
 	}
-	url := server.Ready
-	err = errors.Join(
-		system(url, "each host on 5 of 100 topics", func(host, route int) int { return (host + route%5*20) % 100 }),
-		system(url, "all on one topic", func(int, int) int { return 0 }),
-		manyTopics(url))
-	server.Stop()
-	if err != nil {
-		log.Fatal(err)
+	for _, row := range rows {
+		if selected.MatchString(row.name) {
+			if err := onNewServer(row.measure); err != nil {
+				log.Fatalf("%s: %v", row.name, err)
+			}
+		}
 	}
+}
+
+func onNewServer(measure func(url string) error) error {
+	var args []string
+	if *jetStream {
+		store, err := os.MkdirTemp("", "directory")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(store)
+		args = append(args, store)
+	}
+	server, err := child.Start("server", args...)
+	if err != nil {
+		return err
+	}
+	defer server.Stop()
+	err = measure(server.Ready)
+	if count := warnings.Swap(0); count > 0 {
+		fmt.Printf("  the hosts logged %d warnings\n", count)
+	}
+	return err
+}
+
+// Hundreds of hosts in trouble would flood the output, so their warnings are only counted.
+var (
+	warnings lineCounter
+	logger   = slog.New(slog.NewTextHandler(&warnings, &slog.HandlerOptions{Level: slog.LevelWarn}))
+)
+
+type lineCounter struct{ atomic.Int64 }
+
+func (c *lineCounter) Write(line []byte) (int, error) {
+	c.Add(1)
+	return len(line), nil
 }
 
 func start(url, name string, patterns ...string) (*core.Host, error) {
@@ -47,7 +101,7 @@ func start(url, name string, patterns ...string) (*core.Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	host, err := core.New(core.Config{Name: name, Conn: nc})
+	host, err := core.New(core.Config{Name: name, Conn: nc, Logger: logger})
 	for i := 0; err == nil && i < len(patterns); i++ {
 		_, err = host.Add(patterns[i], func(context.Context, *core.Request) (any, error) { return name, nil })
 	}
@@ -62,6 +116,16 @@ func stop(host *core.Host) {
 		log.Print(err)
 	}
 	host.Conn().Close()
+}
+
+// discard ends hosts without the goodbyes that each would send to all.
+func discard(hosts []*core.Host) {
+	for _, host := range hosts {
+		host.Conn().Close()
+	}
+	for _, host := range hosts {
+		stop(host)
+	}
 }
 
 func system(url, layout string, topicOf func(host, route int) int) error {
@@ -96,12 +160,7 @@ func system(url, layout string, topicOf func(host, route int) int) error {
 	fmt.Printf("%d hosts, %d routes, %s: the last 20 joined in %v (median); idle, a host receives %.1f messages and %.1f KB a second and holds %.2f MB\n",
 		hosts, hosts*routesEach, layout, slices.Sorted(slices.Values(joins[hosts-20:]))[10].Round(100*time.Microsecond),
 		msgs-msgs0, (bytes-bytes0)/1e3, (heap()-before)/hosts)
-	for _, host := range all {
-		host.Conn().Close() // spares 200 goodbyes
-	}
-	for _, host := range all {
-		stop(host)
-	}
+	discard(all)
 	return nil
 }
 
