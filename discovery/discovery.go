@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/patchbay-go/patchbay/core"
-
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
+
+	"github.com/patchbay-go/patchbay/askmany"
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/natsconn"
 )
 
 // Query says whom Services asks, and for what.
@@ -81,37 +83,36 @@ func Services(ctx context.Context, h *core.Host, q Query) (services []Service, w
 }
 
 func ask(ctx context.Context, h *core.Host, subject string, q Query) (answers [][]byte, err error) {
-	nc, quiet := h.Conn(), cmp.Or(q.Quiet, 500*time.Millisecond)
-	ctx, cancel := context.WithTimeout(ctx, h.Config().Timeout+quiet)
+	quiet := cmp.Or(q.Quiet, 500*time.Millisecond)
+	limit := h.Config().Timeout + quiet
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	inbox := askmany.Open(ctx, h.Conn(), 0)
+	defer inbox.Close()
+	inbox.Ask(&nats.Msg{Subject: subject})
 	if q.Instance.ID != "" {
-		reply, err := nc.RequestWithContext(ctx, subject, nil)
-		if err != nil {
+		reply, err := inbox.Next(limit)
+		switch {
+		case errors.Is(err, askmany.ErrQuiet):
+			return nil, context.DeadlineExceeded
+		case err != nil:
 			return nil, err
+		case natsconn.NoResponders(reply):
+			return nil, nats.ErrNoResponders
 		}
 		return [][]byte{reply.Data}, nil
 	}
-	inbox, err := nc.SubscribeSync(nc.NewInbox())
-	if err != nil {
-		return nil, err
-	}
-	defer inbox.Unsubscribe() //nolint:errcheck // the answers are in
-	// A denied question would else look like an empty system.
-	send := func() error { return nc.PublishRequest(subject, inbox.Subject, nil) }
-	if err := errors.Join(inbox.SetPendingLimits(-1, -1), h.Driver().Conn().CheckOnce(ctx, send, subject)); err != nil {
+	if err := inbox.Confirm(); err != nil {
 		return nil, err
 	}
 	for {
-		next, cancel := context.WithTimeout(ctx, quiet)
-		msg, err := inbox.NextMsgWithContext(next)
-		cancel()
-		switch {
-		case err == nil:
-			answers = append(answers, msg.Data)
-		case ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded), errors.Is(err, nats.ErrNoResponders):
+		switch reply, err := inbox.Next(quiet); {
+		case errors.Is(err, askmany.ErrQuiet), err == nil && natsconn.NoResponders(reply):
 			return answers, nil
-		default:
+		case err != nil:
 			return nil, err
+		default:
+			answers = append(answers, reply.Data)
 		}
 	}
 }

@@ -16,6 +16,13 @@ var (
 	gatherCommand = actCommand("--gather", "Ask every instance that has a matching action.", printAnswers)
 )
 
+// call is what a command line asks for.
+type call struct {
+	many    *Many
+	pattern string
+	in      any
+}
+
 func actCommand(mode, summary string, run func(context.Context, core.Console, call) error) core.Command {
 	return core.Command{Name: "act " + mode, Args: "PATTERN [JSON|-]", Summary: summary,
 		Setup: func(*flag.FlagSet) func(context.Context, core.Console) error {
@@ -36,7 +43,7 @@ func actCommand(mode, summary string, run func(context.Context, core.Console, ca
 				}); err != nil {
 					return err
 				}
-				return run(ctx, console, m.call(console.Args()[0], in, nil))
+				return run(ctx, console, call{m, console.Args()[0], in})
 			}
 		},
 	}

@@ -6,24 +6,19 @@ import (
 	"fmt"
 	"iter"
 	"strconv"
-	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/patchbay-go/patchbay/askmany"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/natsconn"
+	"github.com/patchbay-go/patchbay/plugins/requestmany/internal/stream"
 )
 
-const (
-	// defaultTimeout is a host's default, for a request that has no host.
-	defaultTimeout = 10 * time.Second
-	// maxSubject keeps well inside the server's control line. A longer line closes the connection for good.
-	maxSubject = 2048
-	// messageWeight is counted against a buffer for each reply, besides its size.
-	messageWeight = 256
-)
+// defaultTimeout is a host's default, for a request that has no host.
+const defaultTimeout = 10 * time.Second
 
 // Request sends data to any NATS responders and yields their replies, as ADR-47
 // describes. It ends by its options or at the deadline: the context's, else the
@@ -37,20 +32,20 @@ func (m *Many) Request(ctx context.Context, subject string, data []byte, opts ..
 
 // RequestMsg is Request for a message with headers. Its Reply is ignored.
 func (m *Many) RequestMsg(ctx context.Context, msg *nats.Msg, opts ...Option) iter.Seq2[*nats.Msg, error] {
-	return request(ctx, m.conn, msg, rules{timeout: m.host.Config().Timeout, buffer: int64(m.cfg.Buffer)}, opts)
+	return request(ctx, m.host.Conn(), m.buffer, msg, rules{timeout: m.host.Config().Timeout}, opts)
 }
 
 // RequestOn is [Many.RequestMsg] on any connection, with the default settings.
 func RequestOn(ctx context.Context, conn *nats.Conn, msg *nats.Msg, opts ...Option) iter.Seq2[*nats.Msg, error] {
-	return request(ctx, conn, msg, rules{timeout: defaultTimeout, buffer: defaultBuffer}, opts)
+	return request(ctx, conn, askmany.DefaultBuffer, msg, rules{timeout: defaultTimeout}, opts)
 }
 
-func request(ctx context.Context, conn *nats.Conn, msg *nats.Msg, rules rules, opts []Option) iter.Seq2[*nats.Msg, error] {
+func request(ctx context.Context, conn *nats.Conn, buffer int64, msg *nats.Msg, rules rules, opts []Option) iter.Seq2[*nats.Msg, error] {
 	for _, opt := range opts {
 		opt(&rules)
 	}
 	return func(yield func(*nats.Msg, error) bool) {
-		x := exchange{rules: rules, conn: conn, replies: newQueue[*nats.Msg]()}
+		x := exchange{rules: rules, replies: askmany.Open(ctx, conn, buffer)}
 		end, err := x.run(ctx, msg, yield)
 		if rules.end != nil {
 			*rules.end = end
@@ -64,19 +59,14 @@ func request(ctx context.Context, conn *nats.Conn, msg *nats.Msg, rules rules, o
 // exchange is one Request in progress.
 type exchange struct {
 	rules
-	conn       *nats.Conn
-	subject    string
-	reconnects uint64
-	replies    *queue[*nats.Msg]
-	buffered   atomic.Int64
-	lastAt     atomic.Int64 // when the latest reply came
-	seen       int
+	replies *askmany.Inbox
+	subject string
+	seen    int
 }
 
 func (x *exchange) run(ctx context.Context, msg *nats.Msg, yield func(*nats.Msg, error) bool) (End, error) {
-	sub, err := x.send(ctx, msg)
-	defer unsubscribe(sub)
-	if err != nil {
+	defer x.replies.Close()
+	if err := x.send(ctx, msg); err != nil {
 		return EndError, err
 	}
 	for {
@@ -92,8 +82,8 @@ func (x *exchange) run(ctx context.Context, msg *nats.Msg, yield func(*nats.Msg,
 			failure = e
 		}
 		if failure == nil && x.sentinel != nil && x.sentinel(reply) {
-			if x.conn.Stats().Reconnects != x.reconnects {
-				return EndError, errLost("the connection to NATS broke before the sentinel")
+			if !x.replies.Unbroken() {
+				return EndError, stream.Lost("the connection to NATS broke or stalled before the sentinel")
 			}
 			return EndSentinel, nil
 		}
@@ -109,105 +99,63 @@ func (x *exchange) run(ctx context.Context, msg *nats.Msg, yield func(*nats.Msg,
 	}
 }
 
-func (x *exchange) send(ctx context.Context, msg *nats.Msg) (*nats.Subscription, error) {
+func (x *exchange) send(ctx context.Context, msg *nats.Msg) error {
 	switch {
 	case x.invalid != "":
-		return nil, driver.Refuse(core.ErrInvalid, "%s", x.invalid)
-	case msg == nil || !isSubject(msg.Subject):
-		return nil, driver.Refuse(core.ErrInvalid, "a subject has 1 to %d bytes, and no white space, wildcard or empty part", maxSubject)
+		return driver.Refuse(core.ErrInvalid, "%s", x.invalid)
 	case ctx.Err() != nil:
-		return nil, core.AsError(ctx.Err())
-	case x.conn == nil:
-		return nil, driver.Refuse(core.ErrUnavailable, "Request needs a connection to NATS")
-	case !x.conn.IsConnected(): // the reconnect buffer would send it after its caller has given up
-		return nil, driver.Refuse(core.ErrUnavailable, "not connected to NATS")
+		return core.AsError(ctx.Err())
+	case msg != nil:
+		x.subject = msg.Subject
 	}
-	x.subject, x.reconnects = msg.Subject, x.conn.Stats().Reconnects
 	if deadline, ok := ctx.Deadline(); ok {
 		x.timeout = time.Until(deadline)
 	}
 	if x.stall >= x.timeout {
 		x.stall = 0
 	}
-	// A callback, since a synchronous subscription allocates room for 65,536 messages.
-	sub, err := x.conn.Subscribe(x.conn.NewInbox(), func(reply *nats.Msg) {
-		switch {
-		case ctx.Err() != nil:
-		case x.buffered.Add(weigh(reply)) > x.buffer:
-			x.replies.close(ErrTruncated.Withf("%w: the loop is more than %s behind", nats.ErrSlowConsumer, core.Size(x.buffer)))
-		default:
-			x.lastAt.Store(int64(now()))
-			x.replies.put(reply)
-		}
-	})
-	if err == nil {
-		sub.SetClosedHandler(func(string) { x.replies.close(errClosed) })
-		err = sub.SetPendingLimits(-1, -1)
-	}
-	if err == nil {
-		err = x.conn.PublishMsg(&nats.Msg{Subject: msg.Subject, Reply: sub.Subject, Header: msg.Header, Data: msg.Data})
-	}
-	switch {
-	case err == nil:
-		return sub, nil
-	case errors.Is(err, nats.ErrMaxPayload):
-		return sub, driver.Refuse(core.ErrTooLarge, "%w", err)
-	case errors.Is(err, nats.ErrBadHeaderMsg):
-		return sub, driver.Refuse(core.ErrInvalid, "a header's name is not valid")
-	}
-	return sub, core.ErrUnavailable.Withf("sending to NATS: %w", err)
+	x.replies.Ask(msg)
+	return nil
 }
-
-var errClosed = errLost("%w", nats.ErrConnectionClosed)
-
-func weigh(msg *nats.Msg) int64 { return int64(msg.Size() + messageWeight) }
 
 // next returns a reply, or else how the request ended. Its timers run only while it waits.
 func (x *exchange) next(ctx context.Context) (*nats.Msg, End, error) {
 	deadline, hasDeadline := ctx.Deadline()
-	var timeUp End
-	for {
-		expired := ctx.Err()
-		if errors.Is(expired, context.Canceled) {
-			return nil, EndError, ErrTruncated.Withf("%w", expired)
-		}
-		switch reply, ok, closed, reason := x.replies.take(); {
-		case ok:
-			x.buffered.Add(-weigh(reply))
-			return reply, "", nil
-		case closed:
-			return nil, EndError, reason
-		case timeUp == EndStall && expired == nil || expired != nil && x.stalledBy(deadline):
-			return nil, EndStall, x.shortfall(ErrStalled, false)
-		case expired != nil || timeUp == EndDeadline:
-			return nil, EndDeadline, x.shortfall(context.DeadlineExceeded, x.seen == 0 || x.stall > 0)
-		}
-		limit, end := x.timeout, EndDeadline
-		if x.seen > 0 && x.stall > 0 && (hasDeadline || x.stall < limit) {
-			limit, end = x.stall, EndStall
-		}
-		began, timer := time.Now(), time.NewTimer(limit)
-		select {
-		case <-x.replies.changed:
-		case <-ctx.Done():
-		case <-timer.C:
-			timeUp = end
-		}
-		timer.Stop()
-		x.timeout -= time.Since(began)
+	limit, timeUp := x.timeout, EndDeadline
+	if hasDeadline {
+		limit = time.Until(deadline)
 	}
+	if x.seen > 0 && x.stall > 0 && (hasDeadline || x.stall < limit) {
+		limit, timeUp = x.stall, EndStall
+	}
+	began := driver.Now()
+	reply, err := x.replies.Next(limit)
+	x.timeout -= driver.Now() - began
+	_, unsent := errors.AsType[*core.Error](err)
+	switch {
+	case errors.Is(ctx.Err(), context.Canceled):
+		return nil, EndError, ErrTruncated.Withf("%w", ctx.Err())
+	case err == nil:
+		return reply, "", nil
+	case unsent:
+		return nil, EndError, err
+	case errors.Is(err, nats.ErrConnectionClosed):
+		return nil, EndError, stream.ErrClosed
+	case errors.Is(err, nats.ErrSlowConsumer):
+		return nil, EndError, ErrTruncated.Withf("%w", err)
+	case errors.Is(err, askmany.ErrQuiet) && timeUp == EndStall, hasDeadline && x.stalledBy(deadline):
+		return nil, EndStall, x.shortfall(ErrStalled, false)
+	}
+	return nil, EndDeadline, x.shortfall(context.DeadlineExceeded, x.seen == 0 || x.stall > 0)
 }
 
 // stalledBy reports whether the replies had stalled before a deadline that a slow loop has let pass.
 func (x *exchange) stalledBy(deadline time.Time) bool {
-	return x.seen > 0 && x.stall > 0 && deadline.Sub(epoch)-time.Duration(x.lastAt.Load()) >= x.stall
+	return x.seen > 0 && x.stall > 0 && driver.Now()+time.Until(deadline)-x.replies.LastReplyAt() >= x.stall
 }
 
 // shortfall returns the error, if any, of a request whose time has run out.
 func (x *exchange) shortfall(cause error, anyway bool) error {
-	if denied := x.conn.LastError(); x.seen == 0 && denies(denied, x.subject) {
-		return core.ErrForbidden.Withf("%w", denied)
-	}
 	got := strconv.Itoa(x.seen)
 	switch {
 	case x.count > 0:
@@ -224,30 +172,15 @@ func (x *exchange) shortfall(cause error, anyway bool) error {
 
 // check finds the server's statuses, and gaps in a stream's numbered chunks.
 func (x *exchange) check(reply *nats.Msg) error {
-	switch status, number := statusOf(reply), reply.Header.Get(headerChunk); {
-	case status == noResponders && x.seen == 0:
+	switch status, number := statusOf(reply), reply.Header.Get(stream.HeaderChunk); {
+	case natsconn.NoResponders(reply) && x.seen == 0:
 		return driver.Refuse(core.ErrUnavailable, "%q: %w", x.subject, nats.ErrNoResponders)
-	case status == noResponders:
-		return errLost("%q: %w", x.subject, nats.ErrNoResponders)
+	case natsconn.NoResponders(reply):
+		return stream.Lost("%q: %w", x.subject, nats.ErrNoResponders)
 	case status != "":
 		return ErrTruncated.Withf("%q gave status %s", x.subject, status)
 	case x.sentinel != nil && number != "" && number != strconv.Itoa(x.seen+1):
-		return errMissingChunk(int64(x.seen + 1))
+		return stream.MissingChunk(int64(x.seen + 1))
 	}
 	return nil
-}
-
-// denies reports whether a connection's last error is a refusal of subject.
-func denies(err error, subject string) bool {
-	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), strconv.Quote(subject))
-}
-
-// isSubject reports whether s is safe to publish to.
-func isSubject(s string) bool {
-	for part := range strings.SplitSeq(s, ".") {
-		if part == "" || part == "*" || part == ">" {
-			return false
-		}
-	}
-	return len(s) <= maxSubject && !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' })
 }

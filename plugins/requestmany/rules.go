@@ -35,7 +35,6 @@ type rules struct {
 	sentinel func(*nats.Msg) bool
 	end      *End
 	timeout  time.Duration
-	buffer   int64
 	invalid  string
 }
 
@@ -74,8 +73,6 @@ func Empty(msg *nats.Msg) bool {
 
 // Ended stores in *end why the loop ended.
 func Ended(end *End) Option { return func(r *rules) { r.end = end } }
-
-const noResponders = "503"
 
 // statusOf returns the status of a message that the server sent in place of a reply, or "".
 func statusOf(msg *nats.Msg) string {

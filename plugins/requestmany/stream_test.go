@@ -92,6 +92,27 @@ func TestTheCallerPacesTheSenderAndLeavingCancelsIt(t *testing.T) {
 	})
 }
 
+func TestACallSetsItsOwnWindow(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	service, caller := join(t, s, "tax"), join(t, s, "caller")
+	var written atomic.Int64
+	added(t)(file.Add(service.Many, func(_ context.Context, _ upTo, w io.Writer) (err error) {
+		for ; err == nil; written.Add(1) {
+			_, err = w.Write(make([]byte, 1<<10))
+		}
+		return err
+	}))
+	read := int64(0)
+	for _, err := range file.Act(t.Context(), caller.Many, upTo{}, requestmany.Window(2<<10)) {
+		require.NoError(t, err)
+		require.LessOrEqual(t, written.Load(), read+3)
+		if read++; read == 50 {
+			break
+		}
+	}
+}
+
 func TestTwoHundredMegabytesReachASlowCaller(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)

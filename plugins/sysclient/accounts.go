@@ -6,9 +6,11 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/natsconn"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 const (
@@ -19,8 +21,7 @@ const (
 )
 
 func askAccount[T any](ctx context.Context, c *Client, q request) ([]Reply[T], error) {
-	unfit := func(r rune) bool { return strings.ContainsRune(".*>", r) || unicode.IsSpace(r) || unicode.IsControl(r) }
-	if a := q.account; a == "" || a == "PING" || len(a) > maxAccountName || strings.ContainsFunc(a, unfit) {
+	if a := q.account; a == "PING" || len(a) > maxAccountName || !wildcard.Publishable(a) || strings.Contains(a, ".") {
 		return nil, core.ErrInvalid.Withf("the query needs an account whose name is one token of a subject, and not PING")
 	}
 	return ask[T](ctx, c, q)
@@ -108,38 +109,31 @@ func askOwn[T any](ctx context.Context, c *Client, subject string, q *request, q
 			return nil, errors.Join(err, f.check())
 		}
 	}
-	box, err := c.openMailbox()
+	box, err := c.openInbox(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer box.close()
-	if _, err := box.ask(subject, body); err != nil {
-		return nil, err
-	}
+	defer box.Close()
+	box.ask(subject, body)
 	var answers []answer
-	timer := time.NewTimer(c.timeout)
-	defer timer.Stop()
-	for {
-		select {
-		case msg := <-box.in:
-			if isNoResponders(msg) {
-				return nil, ErrNoSystemAccess.Withf("the server has none")
-			}
-			a, err := readAnswer(msg.Data)
-			if err != nil {
-				return nil, ErrServer.Withf("unreadable answer: %w", err)
-			}
-			if f.admits(a.Server) {
-				answers = append(answers, a)
-				timer.Reset(quiet)
-			}
-			continue
-		case <-timer.C:
-		case <-ctx.Done():
-		}
-		if len(answers) == 0 {
+	for end := driver.Now() + c.timeout; ; {
+		msg, err := box.next(end - driver.Now())
+		switch {
+		case err != nil:
+			return nil, err
+		case msg == nil && len(answers) == 0:
 			return nil, box.silence(ctx)
+		case msg == nil:
+			return decodeAll[T](answers, ctx.Err())
+		case natsconn.NoResponders(msg):
+			return nil, ErrNoSystemAccess.Withf("the server has none")
 		}
-		return decodeAll[T](answers, ctx.Err())
+		a, err := readAnswer(msg.Data)
+		if err != nil {
+			return nil, ErrServer.Withf("unreadable answer: %w", err)
+		}
+		if f.admits(a.Server) {
+			answers, end = append(answers, a), driver.Now()+quiet
+		}
 	}
 }

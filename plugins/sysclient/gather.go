@@ -8,9 +8,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/natsconn"
 )
 
 const (
@@ -38,35 +40,32 @@ func (c *Client) gather(ctx context.Context, q *request) ([]answer, error) {
 	if err := cmp.Or(err, g.filter.check(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	box, err := c.openMailbox()
+	box, err := c.openInbox(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer box.close()
+	defer box.Close()
 	var toCensus, toQuery string
 	if !q.direct() {
-		toCensus, err = box.ask(statszPing, nil)
+		toCensus = box.ask(statszPing, nil)
 	}
-	if toQuery = toCensus; err == nil && q.subject() != statszPing {
-		toQuery, err = box.ask(q.subject(), body)
+	if toQuery = toCensus; q.subject() != statszPing {
+		toQuery = box.ask(q.subject(), body)
 	}
-	timeout := time.NewTimer(c.timeout + q.longer)
-	defer timeout.Stop()
-	for late := false; err == nil && !late && !g.done(); {
-		select {
-		case msg := <-box.in:
+	for end := driver.Now() + c.timeout + q.longer; !g.done(); {
+		msg, err := box.next(end - driver.Now())
+		if msg != nil {
 			err = g.take(msg, msg.Subject == toCensus, msg.Subject == toQuery)
-			if g.unserved && toCensus == "" {
-				toCensus, err = box.ask(statszPing, nil) // to tell a wrong ID from a wrong account
-			}
-		case <-timeout.C:
-			late = true
-		case <-ctx.Done():
-			late = true
 		}
-	}
-	if err != nil {
-		return nil, err
+		if err != nil {
+			return nil, err
+		}
+		if msg == nil {
+			break
+		}
+		if g.unserved && toCensus == "" {
+			toCensus = box.ask(statszPing, nil) // to tell a wrong ID from a wrong account
+		}
 	}
 	if len(g.census) == 0 && (!q.direct() || len(g.answers) == 0) {
 		if toCensus == "" && box.denial() == nil {
@@ -82,7 +81,7 @@ func (c *Client) gather(ctx context.Context, q *request) ([]answer, error) {
 }
 
 func (g *gathering) take(msg *nats.Msg, forCensus, forQuery bool) error {
-	if isNoResponders(msg) {
+	if natsconn.NoResponders(msg) {
 		if forCensus {
 			return errNoSystemAccess()
 		}

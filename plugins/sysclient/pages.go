@@ -3,13 +3,17 @@ package sysclient
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
+	"slices"
 )
 
 const (
 	defaultLimit = 1024
 	// maxRewinds ends the search for skipped entries on a server whose list never holds still.
 	maxRewinds = 64
+	// largestPage keeps an answer well below the 64 MiB that a server holds for one connection.
+	largestPage = 150_000
 )
 
 // Connections yields every connection that opts chooses, server by server.
@@ -27,6 +31,7 @@ func (c *Client) Connections(ctx context.Context, opts ConnzOptions) iter.Seq2[R
 }
 
 // Subscriptions yields every subscription that opts chooses, as Connections does.
+// Servers before 2.15.3 page them in no stable order, so each of those is asked for its whole list.
 func (c *Client) Subscriptions(ctx context.Context, opts SubszOptions) iter.Seq2[Reply[Subscription], error] {
 	return pager[Subsz, Subscription, Subscription]{
 		fetch: func(f Filter, r Range) ([]Reply[Subsz], error) {
@@ -37,7 +42,15 @@ func (c *Client) Subscriptions(ctx context.Context, opts SubszOptions) iter.Seq2
 			s.Msgs = 0
 			return s
 		},
+		unordered: func(s ServerInfo) bool { return !sortsSubscriptions(s.Version) },
 	}.all(opts.Filter, opts.Range)
+}
+
+// sortsSubscriptions reports whether a server's pages of subscriptions come in a stable order.
+func sortsSubscriptions(version string) bool {
+	have := make([]int, 3)
+	_, err := fmt.Sscanf(version, "%d.%d.%d", &have[0], &have[1], &have[2])
+	return err == nil && slices.Compare(have, []int{2, 15, 3}) >= 0
 }
 
 // JetStreamAccounts yields every account's JetStream on each server, as Connections does.
@@ -60,6 +73,8 @@ type pager[P, T any, K comparable] struct {
 	fetch func(Filter, Range) ([]Reply[P], error)
 	items func(P) []T
 	key   func(T) K
+	// unordered, if set, says which servers list in another order for each page.
+	unordered func(ServerInfo) bool
 }
 
 func (p pager[P, T, K]) all(f Filter, r Range) iter.Seq2[Reply[T], error] {
@@ -67,7 +82,11 @@ func (p pager[P, T, K]) all(f Filter, r Range) iter.Seq2[Reply[T], error] {
 	return func(yield func(Reply[T], error) bool) {
 		firsts, err := p.fetch(f, r)
 		for _, first := range firsts {
-			if !p.follow(first, r, yield) {
+			read := p.follow
+			if p.unordered != nil && p.unordered(first.Server) && len(p.items(first.Data)) >= r.Limit {
+				read = p.whole
+			}
+			if !read(first, r, yield) {
 				return
 			}
 		}
@@ -75,6 +94,21 @@ func (p pager[P, T, K]) all(f Filter, r Range) iter.Seq2[Reply[T], error] {
 			yield(Reply[T]{}, err)
 		}
 	}
+}
+
+// whole yields one server's list from a single page.
+func (p pager[P, T, K]) whole(first Reply[P], start Range, yield func(Reply[T], error) bool) bool {
+	page, err := One(p.fetch(Filter{Server: first.Server.ID}, Range{start.Offset, largestPage + 1}))
+	items := p.items(page)
+	for _, item := range items {
+		if !yield(Reply[T]{first.Server, item}, nil) {
+			return false
+		}
+	}
+	if len(items) > largestPage {
+		err = ErrIncomplete.Withf("server %s cannot page its list, which has more than %d entries: choose an account or a subject", first.Server.Name, largestPage)
+	}
+	return err == nil || yield(Reply[T]{Server: first.Server}, err)
 }
 
 // follow yields one server's list. Servers keep no snapshot, so entries that go

@@ -17,6 +17,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/workers"
 )
 
 const id = "sysclient"
@@ -75,10 +76,7 @@ func New(host *core.Host, cfg Config) (*Client, error) {
 			return nil, err
 		}
 	}
-	host.AddCheck(id, func(context.Context) error {
-		_, err := p.connection()
-		return err
-	})
+	host.AddCheck(id, func(ctx context.Context) error { return workers.Await(ctx, p.connected) })
 	err := errors.Join(
 		host.Hook(core.Hook{Name: id, Start: p.connect, Stop: p.disconnect}),
 		host.Hook(core.Hook{Name: id, Open: p.startWatching, Close: p.stopWatching}),
@@ -91,13 +89,19 @@ func From(host *core.Host) (*Client, bool) { return core.Decoration[*Client](hos
 
 func (c *Client) connection() (*nats.Conn, error) {
 	nc := c.conn.Load()
-	switch {
-	case nc == nil:
+	if nc == nil {
 		return nil, core.ErrUnavailable.Withf("sysclient's host is not running")
-	case !nc.IsConnected():
-		return nil, core.ErrUnavailable.Withf("the system connection is %s", nc.Status())
 	}
 	return nc, nil
+}
+
+// connected blocks while the connection is stalled.
+func (c *Client) connected() error {
+	nc, err := c.connection()
+	if err == nil && !nc.IsConnected() {
+		return core.ErrUnavailable.Withf("the system connection is %s", nc.Status())
+	}
+	return err
 }
 
 // plugin ties a Client to a host's life.
@@ -140,11 +144,18 @@ func dialBeside(ctx context.Context, own connect.Config, other *nats.Conn, log *
 	return connect.Dial(ctx, own, log, options...)
 }
 
-func (p *plugin) disconnect(context.Context) error {
+func (p *plugin) disconnect(ctx context.Context) error {
 	if nc := p.conn.Swap(nil); nc != p.host.Conn() {
-		nc.Close()
+		tidy(ctx, nc.Close)
 	}
 	return nil
+}
+
+// tidy runs a step of clean-up, but does not wait long for it, since the connection may be stalled.
+func tidy(ctx context.Context, step func()) {
+	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	defer cancel()
+	_ = workers.Await(ctx, func() error { step(); return nil })
 }
 
 func (p *plugin) startWatching(ctx context.Context) error {

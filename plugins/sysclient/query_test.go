@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"testing"
 	"time"
 
@@ -150,40 +148,19 @@ func TestDeniedAndDisconnected(t *testing.T) {
 	require.ErrorIs(t, err, core.ErrUnavailable)
 }
 
-// cable forwards connections until it is cut, which looks like a crash from either side.
-func cable(t *testing.T, to string) (address string, cut func()) {
-	ctx, cut := context.WithCancel(t.Context())
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	context.AfterFunc(ctx, func() { _ = l.Close() })
-	go func() {
-		for {
-			in, err := l.Accept()
-			if err != nil {
-				return
-			}
-			context.AfterFunc(ctx, func() { _ = in.Close() })
-			if out, err := new(net.Dialer).DialContext(ctx, "tcp", to); err == nil {
-				context.AfterFunc(ctx, func() { _ = out.Close() })
-				go func() { _, _ = io.Copy(in, out) }()
-				go func() { _, _ = io.Copy(out, in) }()
-			}
-		}
-	}()
-	return l.Addr().String(), cut
-}
-
 // cabledLeaf returns a hub that counts a leaf named edge.
 func cabledLeaf(t *testing.T) (center *patchbaytest.Server, cut func()) {
-	center = patchbaytest.NewServer(t, patchbaytest.NoJetStream(), patchbaytest.Config(accounts+hub+"server_name: hub"))
-	address, cut := cable(t, leafAddress(t, center))
-	patchbaytest.NewServer(t, patchbaytest.NoJetStream(), patchbaytest.Config(accounts+"server_name: edge\n"+leafOf(address)))
+	// Servers up to 2.12 ignore no_advertise, and the leaf would find a way around the link.
+	config := fmt.Sprintf("server_name: hub\nleafnodes { listen: \"127.0.0.1:-1\", advertise: \"127.0.0.1:%d\" }", patchbaytest.Port(t))
+	center = patchbaytest.NewServer(t, patchbaytest.NoJetStream(), patchbaytest.Config(accounts+config))
+	link := patchbaytest.NewLink(t, leafAddress(t, center))
+	patchbaytest.NewServer(t, patchbaytest.NoJetStream(), patchbaytest.Config(accounts+"server_name: edge\n"+leafOf(link.Addr())))
 	sys := sysclient.NewClient(center.Connect(t, as("sys")), 0)
 	eventually(t, func() bool {
 		z, err := sysclient.One(sys.Statsz(t.Context(), sysclient.Filter{Server: "hub"}))
 		return err == nil && z.ActiveServers == 2 && center.NumLeafNodes() == 2
 	})
-	return center, cut
+	return center, link.Cut
 }
 
 func TestMissingServerIsAnError(t *testing.T) {
@@ -255,4 +232,23 @@ func TestPages(t *testing.T) {
 		got = append(got[:0], core.AsError(err).Name)
 	}
 	assert.Equal(t, []string{sysclient.ErrNoSystemAccess.Name}, got)
+}
+
+func TestEveryQueryEndsByItsDeadlineOnAStalledConnection(t *testing.T) {
+	t.Parallel()
+	link := newServer(t, "").Link(t)
+	nc := link.Connect(t, as("sys"))
+	sys := sysclient.NewClient(nc, time.Hour)
+	link.Stall(t, nc)
+	for name, query := range map[string]func(context.Context) error{
+		"Varz": func(ctx context.Context) error { _, err := sys.Varz(ctx, sysclient.Filter{}); return err },
+		"User": func(ctx context.Context) error { _, err := sys.User(ctx); return err },
+		"Watch": func(ctx context.Context) error {
+			return sys.Watch(ctx, sysclient.WatchConfig{}, func(sysclient.Event) {})
+		},
+	} {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		require.ErrorIs(t, query(ctx), context.DeadlineExceeded, name)
+		cancel()
+	}
 }

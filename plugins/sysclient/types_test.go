@@ -95,6 +95,7 @@ func assertKept(t *testing.T, path string, theirs, ours any) {
 }
 
 func TestTypesKeepRealAnswers(t *testing.T) {
+	patchbaytest.NeedsServer(t, "2.12", "server metadata")
 	t.Parallel()
 	const gateway = `gateway { name: %s, listen: "127.0.0.1:-1", gateways: [%s] }`
 	far := patchbaytest.NewServer(t, patchbaytest.NoJetStream(), patchbaytest.Config(accounts+fmt.Sprintf(gateway, "far", "")))

@@ -14,6 +14,8 @@ import (
 
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/natsconn"
+	"github.com/patchbay-go/patchbay/workers"
 )
 
 const (
@@ -43,11 +45,13 @@ func (c *Client) Watch(ctx context.Context, cfg WatchConfig, report func(Event))
 
 type watcher struct {
 	tracker
-	client *Client
-	cfg    WatchConfig
-	box    *mailbox
-	first  poll
-	blind  bool
+	client  *Client
+	cfg     WatchConfig
+	conn    *natsconn.Conn
+	notices chan *nats.Msg
+	closed  chan struct{}
+	first   poll
+	blind   bool
 }
 
 // poll is what the servers said at one time.
@@ -60,28 +64,51 @@ type poll struct {
 
 // newWatcher subscribes and polls once, so that no change after it returns is missed.
 func (c *Client) newWatcher(ctx context.Context, cfg WatchConfig, emit func(Event)) (*watcher, error) {
-	box, err := c.openMailbox()
+	nc, err := c.connection()
 	if err != nil {
 		return nil, err
 	}
-	w := &watcher{client: c, cfg: cfg, box: box, tracker: tracker{
+	w := &watcher{client: c, cfg: cfg, conn: &natsconn.Conn{Conn: nc}, notices: make(chan *nats.Msg), closed: make(chan struct{}), tracker: tracker{
 		emit: emit, servers: map[string]*tracked{}, gone: map[string]time.Time{}, ended: map[string]time.Time{},
 	}}
-	// One subscription for both keeps each connection's two events in order.
-	for _, subject := range []string{"$SYS.ACCOUNT.*.*", "$SYS.SERVER.*.*", "$SYS.SERVER.*.CLIENT.AUTH.ERR"} {
-		if err == nil {
-			_, err = box.subscribe(subject)
-		}
+	listening := make(chan error, 1)
+	go w.listen(ctx, listening)
+	select {
+	case err = <-listening:
+	case <-ctx.Done():
+		err = ctx.Err()
 	}
 	if err == nil {
 		w.first = c.poll(ctx, nil)
-		err = cmp.Or(w.first.err, box.denial())
+		err = w.first.err
 	}
 	if err != nil {
-		box.close()
+		close(w.closed)
 		return nil, err
 	}
 	return w, nil
+}
+
+// listen holds the subscriptions to the servers' events until the watcher ends. It reports whether it got them.
+func (w *watcher) listen(ctx context.Context, result chan<- error) {
+	if err := w.client.connected(); err != nil {
+		result <- err
+		return
+	}
+	pass := func(msg *nats.Msg) {
+		select {
+		case w.notices <- msg:
+		case <-w.closed:
+		}
+	}
+	// One subscription for both keeps each connection's two events in order.
+	subs, err := w.conn.Listen(ctx,
+		natsconn.Want{Subject: "$SYS.ACCOUNT.*.*", Handler: pass},
+		natsconn.Want{Subject: "$SYS.SERVER.*.*", Handler: pass},
+		natsconn.Want{Subject: "$SYS.SERVER.*.CLIENT.AUTH.ERR", Handler: pass})
+	result <- asNoAccess(err)
+	<-w.closed
+	subs.Close()
 }
 
 func (c *Client) poll(ctx context.Context, known []string) (p poll) {
@@ -118,7 +145,7 @@ func (c *Client) poll(ctx context.Context, known []string) (p poll) {
 
 // run owns the tracker. Polls go on beside it, so a slow one delays no event.
 func (w *watcher) run(ctx context.Context) {
-	defer w.box.close()
+	defer close(w.closed)
 	w.apply(w.first)
 	w.settled = true
 	interval := cmp.Or(w.cfg.Interval, 10*time.Second)
@@ -141,8 +168,8 @@ func (w *watcher) run(ctx context.Context) {
 			if timer.Reset(interval); hurried {
 				timer.Reset(min(pollGap, interval))
 			}
-		case msg := <-w.box.in:
-			if w.hear(msg) && !hurried {
+		case msg := <-w.notices:
+			if w.hear(ctx, msg) && !hurried {
 				if hurried = true; !polling && interval > pollGap {
 					timer.Reset(pollGap)
 				}
@@ -182,7 +209,7 @@ type notice struct {
 }
 
 // hear takes one of the servers' events, and says whether a poll should follow soon.
-func (w *watcher) hear(msg *nats.Msg) (pollSoon bool) {
+func (w *watcher) hear(ctx context.Context, msg *nats.Msg) (pollSoon bool) {
 	var n notice
 	if codec.Unmarshal(msg.Data, &n) != nil || n.Server.ID == "" && codec.Unmarshal(msg.Data, &n.Server) != nil || n.Server.ID == "" {
 		return false
@@ -211,7 +238,7 @@ func (w *watcher) hear(msg *nats.Msg) (pollSoon bool) {
 	if n.Client.Kind == "Leafnode" {
 		// Links come from polls alone, since a server that dies announces the end of none.
 		// A ping with no reply subject makes the servers on both sides count each other now.
-		_ = w.box.nc.Publish(statszPing, nil) // their next heartbeat does it too
+		_ = workers.Await(ctx, func() error { return w.conn.Publish(statszPing, nil) }) // their next heartbeat does it too
 		return true
 	}
 	// A client that never logged in has no arrival to match its loss.

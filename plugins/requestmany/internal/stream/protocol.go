@@ -1,7 +1,6 @@
-package requestmany
+package stream
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -9,26 +8,47 @@ import (
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
-// A stream is one act. Its request names an inbox, where the sender publishes
-// an opening, numbered chunks, beats and an end. Their reply subject takes the
-// caller's credit: the cost of all that it has read. The act's own reply
-// carries the count or the error.
+// The formats of a stream's chunks.
 const (
+	FormatJSON  = "json"
+	FormatBytes = "bytes"
+)
+
+// Forever stands for no time limit.
+const Forever = 100 * 365 * 24 * time.Hour
+
+// Kind is that of a stream's act.
+var Kind = driver.NewKind("stream", driver.LongLived)
+
+// A stream is one act. Its request names an inbox, where the sender publishes an
+// opening, numbered chunks, beats and an end. Their reply subject takes the caller's
+// credit, which is the cost of all that it has read, and after it the sum of its
+// grants: see budget. The act's own reply carries the count or the error.
+const (
+	// HeaderChunk has a chunk's number, from 1.
+	HeaderChunk = "Patchbay-Chunk"
+
 	headerStream = "Patchbay-Stream" // an order, on the request
+	headerGrant  = "Patchbay-Grant"  // the first grant, on the request
 	headerOpen   = "Patchbay-Open"   // an opening
-	headerChunk  = "Patchbay-Chunk"  // the chunk's number, from 1
 	headerBeat   = "Patchbay-Beat"   // chunks so far
 	headerEnd    = "Patchbay-End"    // chunks in all
+	headerUsage  = "Patchbay-Usage"  // a usage, on all but chunks, from a sender that keeps to its grants
+	// headerHeaders has the handler's headers as a URL query, on a beat before the first
+	// chunk. That chunk or the end then has headersSent there, so that their loss shows.
+	headerHeaders = "Patchbay-Headers"
+	headersSent   = "-"
 
 	// stopWord takes the place of credit when the caller has left.
 	stopWord = "stop"
 	// chunkHeadroom is what a chunk's header takes of max_payload.
 	chunkHeadroom = 64
 
-	minWindow = 1 << 10
-	maxWindow = 32 << 20 // half of what a server holds for one connection
+	// MinWindow and MaxWindow bound a window. The latter is half of what a server holds for one connection.
+	MinWindow, MaxWindow = 1 << 10, 32 << 20
 	// windowChunks is how many chunks fit in a window, however small they are.
 	windowChunks = 1024
 
@@ -43,16 +63,6 @@ type summary struct {
 	Chunks int64  `json:"chunks"`
 	Sender string `json:"patchbay.sender"` // its subject for credit, which tells it from an earlier try
 }
-
-// errAfterEnd is among a handler's errors once it has sent the end. The caller
-// then waits for that, since the error can overtake chunks.
-var errAfterEnd = errors.New("the stream has sent its end")
-
-type endedError struct{ error }
-
-func (e endedError) Unwrap() []error { return []error{errAfterEnd, e.error} }
-
-func errMissingChunk(n int64) error { return ErrTruncated.Withf("chunk %d is missing", n) }
 
 // order is what a caller asks of a sender.
 type order struct {
@@ -74,7 +84,7 @@ func parseOrder(text string) (o order, err error) {
 		o.window, _ = strconv.ParseInt(parts[1], 10, 64) // 0 is out of range
 		o.beat, _ = time.ParseDuration(parts[2])
 	}
-	if !isSubject(o.inbox) || o.inbox[0] == '$' || o.window < minWindow || o.window > maxWindow || o.beat < minBeat || o.beat > maxBeat {
+	if !wildcard.Publishable(o.inbox) || o.inbox[0] == '$' || o.window < MinWindow || o.window > MaxWindow || o.beat < minBeat || o.beat > maxBeat {
 		return order{}, core.ErrInvalid.Withf("header %s must hold an inbox, a window and a beat", headerStream)
 	}
 	return o, nil
@@ -104,10 +114,29 @@ func parseOpening(text string) (o opening, ok bool) {
 
 func topicOf(creditSubject string) (topic string, ok bool) {
 	topic, ok = driver.TopicBehind(creditSubject)
-	return topic, ok && isSubject(creditSubject)
+	return topic, ok && wildcard.Publishable(creditSubject)
 }
 
-var epoch = time.Now()
+// usage is what a sender says about its grants.
+type usage struct {
+	used int64 // the weight of its chunks, and what it has given back
+	want int64 // the weight of a chunk that waits for a grant, or 0
+}
 
-// now reads the monotonic clock.
-func now() time.Duration { return time.Since(epoch) }
+func (u usage) header() string { return decimal(u.used) + " " + decimal(u.want) }
+
+func parseUsage(text string) (u usage, ok bool) {
+	used, want, _ := strings.Cut(text, " ")
+	var usedOK bool
+	u.used, usedOK = parseCount(used)
+	u.want, ok = parseCount(want)
+	return u, ok && usedOK
+}
+
+// parseCount takes no number so large that sums could overflow.
+func parseCount(text string) (int64, bool) {
+	n, err := strconv.ParseUint(text, 10, 60)
+	return int64(n), err == nil //nolint:gosec // it has 60 bits
+}
+
+func decimal(n int64) string { return strconv.FormatInt(n, 10) }

@@ -1,4 +1,4 @@
-package requestmany
+package stream
 
 import (
 	"cmp"
@@ -8,9 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/workers"
 )
 
 const (
@@ -23,29 +26,27 @@ const (
 // pump makes a stream's act, gives credit and decides when the stream is over,
 // so that none of it depends on the caller's loop.
 type pump struct {
-	*receiver
+	teller
 	idle  time.Duration // the call's own
 	timed bool          // its context has a deadline
 
 	replied time.Duration // when the act returned, or 0
 	summary summary
 	failure error
-
-	credit            int64 // the last that was given
-	checked, viaTopic bool  // whether credit may go on the sender's subject is known, and it may not
 }
 
-func (p *pump) run(ctx context.Context, c call) {
+func (p *pump) run(ctx context.Context, c Call, grant int64) {
 	_, p.timed = ctx.Deadline()
 	var reply core.Raw
-	done := make(chan error, 1)
+	done, over := make(chan error, 1), make(chan bool, 1)
 	go func() {
-		c.learn(ctx)
+		p.endpoint.learn(ctx, c.Pattern, c.In)
 		var err error
-		reply, err = c.act(ctx, slices.Concat([]core.CallOption{core.Timeout(Forever)}, c.opts,
-			[]core.CallOption{core.Attach(KindStream), core.Header(headerStream, p.header())}))
+		reply, err = c.Act(ctx, slices.Concat([]core.CallOption{core.Timeout(Forever)}, c.Options,
+			[]core.CallOption{core.Attach(Kind), core.Header(headerStream, p.header()), core.Header(headerGrant, decimal(grant))}))
 		done <- err
 	}()
+	p.endpoint.telling.Go(func() { p.teller.run(over) })
 	ticker := time.NewTicker(p.beat)
 	defer ticker.Stop()
 	var verdict error
@@ -66,43 +67,53 @@ func (p *pump) run(ctx context.Context, c call) {
 			recheck = time.After(goneGrace)
 		}
 		if verdict == nil && !state.ended && (beat || state.gone == 0) {
-			p.credit = p.taken.Load()
-			p.tell(state, decimal(p.credit))
+			p.credit.Store(p.taken.Load())
+			p.due.raise()
 		}
 	}
 	p.cancel(verdict)
 	if p.replied == 0 {
 		p.failure = <-done // until then it may read the caller's input
 	}
-	p.chunks.close(verdict)
+	p.share.close()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.finish(verdict)
 	// The act's own cancellation needs a permission that the caller may lack.
-	if state := p.snapshot(); !state.ended && !errors.Is(verdict, errWhole) {
-		p.tell(state, stopWord)
-	}
+	over <- !p.ended && !errors.Is(verdict, ErrWhole)
 }
 
 // learn reads the topic's directory, so that the act goes straight to its
 // holder. A host that relayed it would be needed, and kept from stopping, to the end.
-func (c call) learn(ctx context.Context) {
-	m := c.many
-	m.mu.RLock()
-	denied := m.unlisted[c.pattern]
-	m.mu.RUnlock()
-	if denied || m.conn == nil || !m.conn.IsConnected() || m.host.Config().TopicOnly || m.holds(c.pattern, c.in) {
+func (e *Endpoint) learn(ctx context.Context, pattern string, in any) {
+	e.mu.RLock()
+	denied := e.unlisted[pattern]
+	e.mu.RUnlock()
+	if denied || e.conn == nil || e.host.Config().TopicOnly {
 		return
 	}
-	if _, err := m.host.Instances(ctx, c.pattern, c.in); errors.Is(err, core.ErrForbidden) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if len(m.unlisted) == maxUnlisted {
-			clear(m.unlisted)
+	if _, err := e.host.Driver().Match(pattern, in); err == nil || workers.Await(ctx, e.connected) != nil {
+		return
+	}
+	if _, err := e.host.Instances(ctx, pattern, in); errors.Is(err, core.ErrForbidden) {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if len(e.unlisted) == maxUnlisted {
+			clear(e.unlisted)
 		}
-		m.unlisted[c.pattern] = true
+		e.unlisted[pattern] = true
 	}
 }
 
+func (e *Endpoint) connected() error {
+	if !e.conn.IsConnected() {
+		return nats.ErrDisconnected
+	}
+	return nil
+}
+
 func (p *pump) take(reply core.Raw, err error) {
-	p.replied, p.failure = now(), err
+	p.replied, p.failure = driver.Now(), err
 	if err != nil {
 		return
 	}
@@ -112,15 +123,15 @@ func (p *pump) take(reply core.Raw, err error) {
 	}
 }
 
-// judge returns errWhole or a failure once the stream is over.
+// judge returns ErrWhole or a failure once the stream is over.
 func (p *pump) judge(ctx context.Context, state progress) error {
-	at, opened := now(), state.sender != ""
+	at, opened := driver.Now(), state.sender != ""
 	silent := at-max(state.heard, p.replied) > p.silence()
 	remote := opened && !state.local
 	summed := opened && p.failure == nil && p.summary.Sender == state.sender
 	switch {
 	case summed && state.count == p.summary.Chunks:
-		return errWhole
+		return ErrWhole
 	case ctx.Err() != nil:
 		if own, ok := errors.AsType[*core.Error](context.Cause(ctx)); ok {
 			return own
@@ -133,58 +144,36 @@ func (p *pump) judge(ctx context.Context, state progress) error {
 		}
 		return p.failure
 	case summed && state.ended, p.replied != 0 && silent:
-		return errMissingChunk(state.count + 1)
+		return MissingChunk(state.count + 1)
 	case state.gone != 0 && !state.ended && at-state.gone >= goneGrace:
-		return errLost("the stream's sender has gone after %d chunks", state.count)
-	case remote && !state.ended && p.many.conn.IsClosed():
-		return errClosed
+		return Lost("the stream's sender has gone after %d chunks", state.count)
+	case remote && !state.ended && p.closed.Load():
+		return ErrClosed
 	case remote && !state.ended && silent:
-		return errLost("the stream's sender has been silent for %s, after %d chunks", p.silence(), state.count)
-	case state.ended && silent && at-state.heard > p.many.cfg.Idle: // middleware may run on after the handler
-		return errLost("the stream ended after %d chunks, but its result never came", state.count)
+		return Lost("the stream's sender has been silent for %s, after %d chunks", p.silence(), state.count)
+	case state.ended && silent && at-state.heard > p.endpoint.cfg.Idle: // middleware may run on after the handler
+		return Lost("the stream ended after %d chunks, but its result never came", state.count)
 	case p.replied != 0 || state.ended:
 		return nil
+	}
+	if p.share.waits() { // the delay is not the handler's
+		p.touch()
 	}
 	return p.stuck(state, at-time.Duration(p.moved.Load()))
 }
 
 // stuck ends a stream that has made no progress for too long. A deadline takes the place of the default limits.
 func (p *pump) stuck(state progress, still time.Duration) error {
-	idle, pause := p.many.cfg.Idle, p.many.cfg.Pause
+	idle, pause := p.endpoint.cfg.Idle, p.endpoint.cfg.Pause
 	if p.timed || state.timed {
 		idle, pause = Forever, Forever
 	}
 	idle, pause = cmp.Or(p.idle, state.idle, idle), cmp.Or(p.idle, pause)
-	switch full := state.received-p.credit >= p.window; {
+	switch full := state.received-p.credit.Load() >= p.window; {
 	case full && still > pause:
 		return errTimeUp(fmt.Sprintf("the caller read nothing for %s", pause))
 	case !full && still > idle:
 		return errIdle(idle)
 	}
 	return nil
-}
-
-// tell sends the sender a word. Each beat repeats the credit, so a loss does no harm.
-func (p *pump) tell(state progress, word string) {
-	conn, data := p.many.conn, []byte(word)
-	if s := p.many.sender(state.sender); s != nil {
-		s.onCredit(data)
-	}
-	if state.sender == "" || state.local || !conn.IsConnected() {
-		return
-	}
-	if !p.viaTopic {
-		before := conn.LastError()
-		_ = conn.PublishRequest(state.sender, p.inbox, data)
-		if p.checked || !state.tapped || conn.FlushTimeout(p.silence()) != nil {
-			return
-		}
-		// A connection keeps only its last error, so another's leaves the question open.
-		after := conn.LastError()
-		if p.checked, p.viaTopic = errors.Is(after, before), denies(after, state.sender); p.checked && !p.viaTopic {
-			return
-		}
-	}
-	topic, _ := topicOf(state.sender)
-	_ = conn.PublishRequest(topic, state.sender, data)
 }

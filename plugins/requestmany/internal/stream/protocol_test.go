@@ -1,4 +1,4 @@
-package requestmany
+package stream
 
 import (
 	"testing"
@@ -7,7 +7,7 @@ import (
 )
 
 func FuzzHeaders(f *testing.F) {
-	for _, seed := range []string{"_INBOX.a.b 4194304 1s", "json 10s true false", "bytes 0s false true", "a..b 1 -1s", "  "} {
+	for _, seed := range []string{"_INBOX.a.b 4194304 1s", "json 10s true false", "bytes 0s false true", "a..b 1 -1s", "4096 0", "  "} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -16,6 +16,11 @@ func FuzzHeaders(f *testing.F) {
 			again, err := parseOrder(o.header())
 			require.NoError(t, err)
 			require.Equal(t, o, again)
+		}
+		if u, ok := parseUsage(text); ok {
+			again, _ := parseUsage(u.header())
+			require.Equal(t, u, again)
+			require.GreaterOrEqual(t, u.used+u.want, int64(0))
 		}
 		if o, ok := parseOpening(text); ok {
 			again, ok := parseOpening(o.header())

@@ -1,4 +1,4 @@
-package requestmany
+package stream
 
 import (
 	"context"
@@ -10,14 +10,20 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 )
 
+// Reader returns a stream's bytes, or its values as lines of JSON. The first Read starts the call.
+func (e *Endpoint) Reader(ctx context.Context, c Call) io.ReadCloser {
+	return &reader{ctx: ctx, call: c, endpoint: e}
+}
+
 type reader struct {
-	ctx  context.Context
-	call call
-	rest []byte
-	err  error
+	ctx      context.Context
+	call     Call
+	endpoint *Endpoint
+	rest     []byte
+	err      error
 
 	mu     sync.Mutex // Close may come while a Read waits
-	from   *receiver
+	from   *Receiver
 	closed bool
 }
 
@@ -30,7 +36,7 @@ func (r *reader) open() error {
 		return errReaderClosed
 	}
 	if r.from == nil {
-		r.from = r.call.open(r.ctx)
+		r.from = r.endpoint.Open(r.ctx, r.call)
 	}
 	return nil
 }
@@ -42,14 +48,14 @@ func (r *reader) fill() error {
 	}
 	r.from.touch() // reading slowly within one chunk is progress too
 	for len(r.rest) == 0 && r.err == nil {
-		var c chunk
-		c, r.err = r.from.next(r.ctx)
-		if r.rest = c.data; c.isJSON {
+		var c Chunk
+		c, r.err = r.from.Next(r.ctx)
+		if r.rest = c.Data; c.IsJSON {
 			r.rest = append(r.rest, '\n')
 		}
 	}
 	switch {
-	case errors.Is(r.err, errWhole):
+	case errors.Is(r.err, ErrWhole):
 		return io.EOF
 	case errors.Is(r.err, io.EOF): // a handler's own, which many readers would take for the end
 		return ErrTruncated.Withf("%w: %s", io.ErrUnexpectedEOF, r.err.Error())
