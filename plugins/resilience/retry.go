@@ -34,11 +34,18 @@ func (b *budget) spend(reserve int) bool {
 	return true
 }
 
+// The header of a call with an idempotency key, and the plugin that honours it.
+const (
+	headerKey = "Idempotency-Key"
+	keyPlugin = "idempotency"
+)
+
 // retry makes one call, in as many tries as the policy, the budget and the deadline allow.
 func (p *policy) retry(ctx context.Context, req *core.Request, next core.Handler, b *budget) (any, error) {
 	_, marked := core.Attached[idempotent](req)
+	declared := marked || p.Idempotent
 	// A stream that has run may have delivered chunks, which cannot be taken back.
-	repeatable := req.Kind == core.KindAct && (marked || p.Idempotent)
+	repeatable := req.Kind == core.KindAct && (declared || req.Header.Get(headerKey) != "")
 	attempts := p.Retry.Attempts
 	if req.Kind.Has(driver.NoRetry) {
 		attempts = 1 // a gather asks a certain instance, and a durable message has retries of its own
@@ -59,6 +66,10 @@ func (p *policy) retry(ctx context.Context, req *core.Request, next core.Handler
 			}
 			break // the earlier failure says more
 		}
+		// Any client can send a key, so a call that may have run goes on only to a route that honours it.
+		if mayHaveRun && !declared {
+			req.SetHeader(driver.HeaderNeeds, keyPlugin)
+		}
 		pause := rand.N(max(ceiling, 1))
 		var result any
 		var paid bool // the next try has its share of the budget
@@ -71,6 +82,9 @@ func (p *policy) retry(ctx context.Context, req *core.Request, next core.Handler
 			return result, nil
 		}
 		e := core.AsError(err)
+		if mayHaveRun && !declared && e.NotRun && e.Same(core.ErrNotFound) {
+			break // the route does not
+		}
 		failure, mayHaveRun = err, mayHaveRun || !e.NotRun
 		if try >= attempts || !worthRetrying(e, repeatable) || ctx.Err() != nil || pause >= time.Until(req.Deadline()) {
 			break
