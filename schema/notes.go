@@ -15,6 +15,9 @@ const (
 	NoteOut = "patchbay.schema.out"
 )
 
+// NoteErrors is the key of the note that Errors gives.
+const NoteErrors = "patchbay.errors"
+
 // MaxNote is the size of the largest derived schema that Publish shares, in
 // bytes. All of a host's notes must fit in one NATS message.
 const MaxNote = 32 << 10
@@ -84,4 +87,23 @@ func noteFor(t reflect.Type) (string, error) {
 		return "", fmt.Errorf("the schema of %s has %d bytes, and the limit is %d", t, len(text), MaxNote)
 	}
 	return string(text), err
+}
+
+// Errors names the errors that an action can return, for documents such as the gateway's
+// OpenAPI. It changes nothing about calls. Give it to Define or to Add, once.
+func Errors(errs ...*core.Error) core.Option {
+	list := make([]core.Error, len(errs))
+	for i, e := range errs {
+		list[i] = core.Error{Code: e.Code, Name: e.Name, Message: e.Message}
+	}
+	text, _ := json.Marshal(list) // only text and numbers
+	return core.Attach(driver.Note{Key: NoteErrors, Value: string(text)})
+}
+
+// ErrorsOf returns what Errors gave a route. A note that cannot be read counts as none.
+func ErrorsOf(route core.RouteInfo) (errs []core.Error) {
+	if json.Unmarshal([]byte(route.Notes[NoteErrors]), &errs) != nil {
+		return nil
+	}
+	return errs
 }

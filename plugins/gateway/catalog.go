@@ -10,6 +10,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/plugins/auth"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
@@ -25,6 +26,7 @@ type action struct {
 	core.Entry
 	fields   []driver.Field
 	general  bool // every request of the route fits it
+	hidden   bool // it needs a field that the listed action's input type lacks
 	approval *approval
 	description
 }
@@ -40,7 +42,9 @@ type catalog struct {
 	at      time.Time
 	actions map[string]*action
 	main    *action                  // the one that the listed pattern means; never nil
+	input   map[string]bool          // the folded keys of its input type
 	types   map[string]schema.Schema // by folded key
+	needs   string                   // its auth note, own or inherited
 }
 
 func (c *catalog) has(w driver.Winner) bool {
@@ -85,12 +89,7 @@ func (g *Gateway) refresh(ctx context.Context, rt *route, w driver.Winner) *cata
 	// Other requests share the result, so one client's leaving must not spoil it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), describeTime)
 	defer cancel()
-	d := describer{Gateway: g, own: map[string]core.RouteInfo{}, asked: map[core.Instance]map[string]core.RouteInfo{}}
-	for _, r := range g.host.Routes() {
-		if info := r.Info(); !info.Local && !info.Listener {
-			d.own[info.Pattern] = info
-		}
-	}
+	d := g.describer()
 	old, c := cmp.Or(rt.catalog.Load(), &catalog{}), &catalog{actions: map[string]*action{}}
 	actions := d.candidates(ctx, rt, w)
 	for _, a := range actions {
@@ -111,15 +110,59 @@ func (g *Gateway) refresh(ctx context.Context, rt *route, w driver.Winner) *cata
 			g.warn(rt, "an action's types are unknown", "pattern", a.Pattern, "error", err)
 		}
 	}
-	c.main = &action{}
-	if i := slices.IndexFunc(actions, func(a *action) bool { return a.general }); i >= 0 {
-		c.main = actions[i]
-	} else if len(actions) > 0 {
-		c.main = actions[len(actions)-1]
-	}
-	c.types, c.at = typesOf(rt, append([]*action{c.main}, actions...)), time.Now()
+	c.arrange(rt, actions)
 	rt.catalog.Store(c)
 	return c
+}
+
+// arrange finds the listed action among the candidates, and hides those that its input type does not lead to.
+func (c *catalog) arrange(rt *route, actions []*action) {
+	c.main, c.input = &action{}, map[string]bool{}
+	i := slices.IndexFunc(actions, func(a *action) bool { return a.general })
+	if i >= 0 {
+		c.main = actions[i]
+		for name := range propertiesOf(c.main.in) {
+			c.input[driver.FoldKey(name)] = true
+		}
+	}
+	for _, a := range actions {
+		a.hidden = !c.allows(rt, a.fields)
+	}
+	if actions = slices.DeleteFunc(actions, func(a *action) bool { return a.hidden }); i < 0 && len(actions) > 0 {
+		c.main = actions[len(actions)-1]
+	}
+	// A host without the auth plugin writes no note, but its action still inherits the need.
+	for _, a := range append([]*action{c.main}, actions...) {
+		if a == c.main || a.general && a.hasCmd() == c.main.hasCmd() {
+			c.needs = cmp.Or(c.needs, a.notes[auth.Note])
+		}
+	}
+	c.types, c.at = typesOf(rt, append([]*action{c.main}, actions...)), time.Now()
+}
+
+func (a *action) hasCmd() bool {
+	return slices.ContainsFunc(a.fields, func(f driver.Field) bool { return f.Key == "cmd" })
+}
+
+// reportUnserved logs the routes that lead nowhere, once services that start with the gateway have had their time.
+func (g *Gateway) reportUnserved() {
+	select {
+	case <-time.After(statusTime):
+	case <-g.feeds.Done():
+	}
+	for _, rt := range g.routes {
+		if g.feeds.Err() != nil {
+			return
+		} else if rt.isFeed() {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(g.feeds, describeTime)
+		d := g.describer()
+		if actions := d.candidates(ctx, rt, driver.Winner{}); ctx.Err() == nil && !slices.ContainsFunc(actions, func(a *action) bool { return len(a.Holders) > 0 }) {
+			g.host.Logger().Warn("no Patchbay service serves a route's pattern yet", "route", rt.Method+" "+rt.Path, "pattern", rt.Pattern)
+		}
+		cancel()
+	}
 }
 
 // typesOf takes each field's type from the settings, else the actions' inputs, else their patterns.

@@ -20,7 +20,17 @@ type describer struct {
 	asked map[core.Instance]map[string]core.RouteInfo
 }
 
-// candidates lists the actions that can win a request of rt, the most specific first.
+func (g *Gateway) describer() *describer {
+	d := &describer{Gateway: g, own: map[string]core.RouteInfo{}, asked: map[core.Instance]map[string]core.RouteInfo{}}
+	for _, r := range g.host.Routes() {
+		if info := r.Info(); !info.Local && !info.Listener {
+			d.own[info.Pattern] = info
+		}
+	}
+	return d
+}
+
+// candidates lists the actions that may win a request of rt, the most specific first.
 func (d *describer) candidates(ctx context.Context, rt *route, w driver.Winner) (actions []*action) {
 	// With no table, as before Start, the host's own routes are what there is to know.
 	entries, _ := d.host.Table(ctx, rt.filter())
@@ -46,7 +56,7 @@ func (d *describer) candidates(ctx context.Context, rt *route, w driver.Winner) 
 		if err != nil {
 			continue
 		}
-		if some, all := rt.fits(fields); some && rt.allows(fields) {
+		if some, all := rt.fits(fields); some && rt.mayReach(e.Pattern) {
 			actions = append(actions, &action{Entry: e, fields: fields, general: all, approval: rt.approve(e.Pattern)})
 		}
 	}

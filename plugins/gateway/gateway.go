@@ -9,12 +9,14 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/cors"
 	"golang.org/x/time/rate"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/plugins/gateway/internal/budget"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 )
 
@@ -33,10 +35,15 @@ type Gateway struct {
 	cors    *cors.Cors // nil if off
 	origins http.CrossOriginProtection
 	server  server
+	budget  *budget.Budget
+	viewers atomic.Int64
 
 	warnings   *rate.Limiter
 	streams    context.Context // ends when open streams have to
 	endStreams context.CancelFunc
+	feeds      context.Context // ends as soon as the gateway closes
+	endFeeds   context.CancelFunc
+	cleanups   []func() // of what open started
 }
 
 // New adds the plugin to a host that has not started, and the requestmany plugin too if the host lacks it.
@@ -45,7 +52,7 @@ func New(host *core.Host, cfg Config) (*Gateway, error) {
 	if err != nil {
 		return nil, fmt.Errorf("gateway: %w", err)
 	}
-	g := &Gateway{host: host, cfg: cfg, warnings: rate.NewLimiter(2, 20)}
+	g := &Gateway{host: host, cfg: cfg, budget: budget.New(int64(cfg.MaxBuffered)), warnings: rate.NewLimiter(2, 20)}
 	if cfg.CertFile != "" && cfg.Address != Off {
 		g.server.tls, err = cfg.loadTLS()
 	}
@@ -62,7 +69,11 @@ func New(host *core.Host, cfg Config) (*Gateway, error) {
 		}
 	}
 	g.streams, g.endStreams = context.WithCancel(context.Background())
-	return g, host.Hook(core.Hook{Name: "gateway", Open: g.open, Close: g.close})
+	g.feeds, g.endFeeds = context.WithCancel(context.Background())
+	if err := g.addFeeds(); err != nil {
+		return nil, fmt.Errorf("gateway: %w", err)
+	}
+	return g, host.Hook(core.Hook{Name: "gateway", Start: func(context.Context) error { return g.Validate() }, Open: g.open, Close: g.close})
 }
 
 // From returns the host's plugin, if it has one.
@@ -86,12 +97,15 @@ func (g *Gateway) mount() (problems error) {
 	if c := g.cfg.CORS; len(c.Origins) > 0 {
 		g.cors = cors.New(cors.Options{
 			AllowedOrigins: c.Origins, AllowedMethods: methods, MaxAge: int(c.MaxAge / time.Second),
-			AllowedHeaders: slices.Concat([]string{"Accept", "Authorization", "Content-Type"}, traceHeaders, slices.Collect(maps.Keys(g.cfg.Metadata))),
-			ExposedHeaders: []string{"Retry-After", "WWW-Authenticate"},
+			AllowedHeaders: slices.Concat(requestHeaders, slices.Collect(maps.Keys(g.cfg.Metadata))),
+			ExposedHeaders: slices.Concat([]string{"WWW-Authenticate"}, replyHeaders, g.cfg.ResponseHeaders),
 		})
 	}
 	return problems
 }
+
+// requestHeaders are those that a page of another origin may send, beside the ones in Config.Metadata.
+var requestHeaders = []string{"Accept", "Authorization", "Content-Disposition", "Content-Type", idempotencyKey, lastEventID, "Traceparent", "Tracestate"}
 
 func (g *Gateway) handle(method, path string, handler http.HandlerFunc) (err error) {
 	defer func() {
@@ -109,11 +123,18 @@ func (g *Gateway) handle(method, path string, handler http.HandlerFunc) (err err
 }
 
 // Handler serves the routes, for a program with an HTTP server of its own.
-func (g *Gateway) Handler() http.Handler {
+// It serves any Host, unless Config.Hosts lists some.
+func (g *Gateway) Handler() http.Handler { return g.handler(false) }
+
+func (g *Gateway) handler(onLoopback bool) http.Handler {
+	handler := http.Handler(&g.mux)
 	if g.cors != nil {
-		return g.cors.Handler(&g.mux)
+		handler = g.cors.Handler(handler)
 	}
-	return &g.mux
+	if onLoopback || len(g.cfg.Hosts) > 0 {
+		handler = g.checkHost(handler)
+	}
+	return handler
 }
 
 func (g *Gateway) unlisted(w http.ResponseWriter, r *http.Request) {
@@ -122,11 +143,11 @@ func (g *Gateway) unlisted(w http.ResponseWriter, r *http.Request) {
 		return !strings.HasPrefix(pattern, method)
 	})
 	if len(allowed) == 0 {
-		g.refuse(w, newProblem(http.StatusNotFound, ""))
+		g.reject(w, r, newProblem(http.StatusNotFound, ""))
 		return
 	}
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	g.refuse(w, newProblem(http.StatusMethodNotAllowed, ""))
+	g.reject(w, r, newProblem(http.StatusMethodNotAllowed, ""))
 }
 
 // warn logs what clients can cause, at a rate that they cannot raise.

@@ -96,15 +96,19 @@ func TestErrorsShowNoInternalText(t *testing.T) {
 		status int
 		extra  string
 	}{
-		"own":      {taken, 409, `,"detail":"the seat is taken","name":"Taken","details":{"seat":4}`},
-		"missing":  {core.ErrNotFound.Withf("order"), 404, `,"detail":"not found: order","name":"NotFound"`},
-		"denied":   {core.ErrForbidden, 403, `,"detail":"forbidden","name":"Forbidden"`},
-		"busy":     {core.ErrOverloaded.Withf(secret), 429, `,"name":"Overloaded"`},
-		"plain":    {errors.New(secret), 500, ""},
-		"own-5xx":  {core.NewError(503, secret, secret).WithDetails(secret), 503, ""},
-		"odd-code": {core.NewError(200, secret, secret), 500, ""},
-		"foreign":  {core.NewError(402, driver.ErrService.Name, secret).WithDetails(secret), 402, ""},
-		"panic":    {status: 500}, "nested": {status: 502}, "huge": {status: 502}, "slow": {status: 504},
+		"own":             {taken, 409, `,"detail":"the seat is taken","name":"Taken","details":{"seat":4}`},
+		"missing":         {core.ErrNotFound.Withf("order"), 404, `,"detail":"not found: order","name":"NotFound"`},
+		"denied":          {core.ErrForbidden, 403, `,"detail":"forbidden","name":"Forbidden"`},
+		"busy":            {core.ErrOverloaded.Withf(secret), 429, `,"name":"Overloaded"`},
+		"plain":           {errors.New(secret), 500, ""},
+		"own-5xx":         {core.NewError(503, secret, secret).WithDetails(secret), 503, ""},
+		"odd-code":        {core.NewError(200, secret, secret), 500, ""},
+		"foreign":         {driver.MicroError("402", secret, []byte(secret)), 402, ""},
+		"wrapped":         {fmt.Errorf("%s: %w", secret, errors.Join(taken, errors.New(secret))), 409, `,"detail":"the seat is taken","name":"Taken","details":{"seat":4}`},
+		"wrapped-invalid": {fmt.Errorf("%s: %w", secret, core.ErrInvalid.Withf("no seat")), 400, `,"detail":"invalid: no seat","name":"Invalid"`},
+		"namesake":        {core.NewError(429, "Overloaded", "wait a day"), 429, `,"detail":"wait a day","name":"Overloaded"`},
+		"namesake-2":      {core.NewError(400, "Internal", "for staff only"), 400, `,"detail":"for staff only","name":"Internal"`},
+		"panic":           {status: 500}, "nested": {status: 502}, "huge": {status: 502}, "slow": {status: 504},
 	}
 	cfg := gateway.Config{Routes: routes{{Path: "/{how}", Pattern: "topic:t,cmd:fail"}, {Path: "/slow", Pattern: "topic:t,cmd:fail,how:slow", Timeout: 50 * time.Millisecond}}}
 	fail := func(h *core.Host) error {
@@ -141,8 +145,8 @@ func TestOnlyChosenHeadersTravel(t *testing.T) {
 		return []any{core.AllMeta(ctx), req.Header, req.InProcess}, nil
 	})
 	bothWays(t, cfg, []setup{who}, func(c client) {
-		got := c.do("POST /", "", "Authorization", "Bearer abc", "X-Tenant", "7", "Cookie", "a=b", "Patchbay-Meta", "x=y", "Patchbay-Kind", "4", "Patchbay-Only", "x", "Traceparent", "00-1", "Tracestate", "a=1")
-		assert.JSONEq(c, `[{"authorization":"Bearer abc","tenant":"7"},{"traceparent":["00-1"],"tracestate":["a=1"]},false]`, got.body)
+		got := c.do("POST /", "", "Authorization", "Bearer abc", "X-Tenant", "7", "Cookie", "a=b", "Patchbay-Meta", "x=y", "Patchbay-Kind", "4", "Patchbay-Only", "x", "Traceparent", "00-1", "Tracestate", "a=1", "Idempotency-Key", "k")
+		assert.JSONEq(c, `[{"authorization":"Bearer abc","tenant":"7"},{"traceparent":["00-1"],"tracestate":["a=1"],"Idempotency-Key":["k"]},false]`, got.body)
 		assert.JSONEq(c, `[{},null,false]`, c.do("POST /", "", "Authorization", "Basic abc").body)
 		assert.Equal(c, http.StatusNotFound, c.do("POST /below", "").status)
 	})
@@ -188,7 +192,7 @@ func TestCrossOriginRequests(t *testing.T) {
 			if origins != nil && origin == app {
 				allowed, status = app, http.StatusOK
 			}
-			preflight := c.do("OPTIONS /rate", "", "Origin", origin, "Access-Control-Request-Method", "POST", "Access-Control-Request-Headers", "authorization,content-type")
+			preflight := c.do("OPTIONS /rate", "", "Origin", origin, "Access-Control-Request-Method", "POST", "Access-Control-Request-Headers", "authorization,content-type,idempotency-key")
 			assert.Equal(t, allowed, preflight.header.Get("Access-Control-Allow-Origin"))
 			got := c.do("POST /rate", "", "Origin", origin, "Sec-Fetch-Site", "cross-site")
 			assert.Equal(t, allowed, got.header.Get("Access-Control-Allow-Origin"))
@@ -203,23 +207,32 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		return gateway.Config{Routes: routes{{Path: path, Pattern: pattern}}}
 	}
 	for want, cfg := range map[string]gateway.Config{
-		"must start with /":          route("a", rate),
-		"no topic":                   route("/a", "cmd:a"),
-		"regular expression":         route("/a", "topic:a,cmd:/a/"),
-		"cannot hold a wildcard":     route("/a", "topic:a.*"),
-		"a field cannot be a {name}": route("/{a}", "topic:a,cmd:{a}"),
-		"first part":                 route("/{a}", `topic:"{a}.b"`),
-		"the path does not":          route("/a", "topic:a.{b}"),
-		"whole part":                 route("/{b}", "topic:a.x{b}"),
-		"{CMD} is already":           route("/{CMD}", rate),
-		"bad wildcard":               route("/{a", rate),
-		"routes[1] (/{b})":           {Routes: routes{{Path: "/{a}", Pattern: rate}, {Path: "/{b}", Pattern: rate}}},
-		"method must be":             {Routes: routes{{Method: "GO", Path: "/", Pattern: rate}}},
-		`"int" is not`:               {Routes: routes{{Path: "/", Pattern: rate, Types: map[string]string{"a": "int"}}}},
-		"the address":                {Address: "8080"},
-		"the origin":                 {CORS: gateway.CORS{Origins: []string{"https://example.com/"}}},
-		"bearer token":               {Metadata: map[string]string{"authorization": "token"}},
-		"go together":                {CertFile: "a.pem"},
+		"must start with /":               route("a", rate),
+		"no topic":                        route("/a", "cmd:a"),
+		"regular expression":              route("/a", "topic:a,cmd:/a/"),
+		"cannot hold a wildcard":          route("/a", "topic:a.*"),
+		"a field cannot be a {name}":      route("/{a}", "topic:a,cmd:{a}"),
+		"first part":                      route("/{a}", `topic:"{a}.b"`),
+		"the path does not":               route("/a", "topic:a.{b}"),
+		"whole part":                      route("/{b}", "topic:a.x{b}"),
+		"{CMD} is already":                route("/{CMD}", rate),
+		"bad wildcard":                    route("/{a", rate),
+		"routes[1] (/{b})":                {Routes: routes{{Path: "/{a}", Pattern: rate}, {Path: "/{b}", Pattern: rate}}},
+		"method must be":                  {Routes: routes{{Method: "GO", Path: "/", Pattern: rate}}},
+		`"int" is not`:                    {Routes: routes{{Path: "/", Pattern: rate, Types: map[string]string{"a": "int"}}}},
+		"the address":                     {Address: "8080"},
+		"the origin":                      {CORS: gateway.CORS{Origins: []string{"https://example.com/"}}},
+		"bearer token":                    {Metadata: map[string]string{"authorization": "token"}},
+		"with no port":                    {Hosts: []string{"example.com:80"}},
+		"twice max_body":                  {MaxBuffered: 1 << 20},
+		"a handler can set":               {ResponseHeaders: []string{"transfer-encoding"}},
+		"only one of pattern":             {Routes: routes{{Path: "/", Pattern: rate, Events: rate}}},
+		"are for feeds":                   {Routes: routes{{Path: "/", Pattern: rate, Scopes: []string{"a"}}}},
+		"public feed cannot":              {Routes: routes{{Path: "/", Durable: "a", Public: true, Claims: map[string]string{"a": "a"}}}},
+		"first part cannot be a wildcard": {Routes: routes{{Path: "/", Durable: "*.a"}}},
+		"claims: cmd is already":          {Routes: routes{{Path: "/", Pattern: rate, Claims: map[string]string{"cmd": "a"}}}},
+		"an upload needs":                 {Routes: routes{{Method: "GET", Path: "/", Pattern: rate, Upload: true}}},
+		"go together":                     {CertFile: "a.pem"},
 	} {
 		h, err := core.New(core.Config{})
 		require.NoError(t, err)

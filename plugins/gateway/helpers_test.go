@@ -1,10 +1,12 @@
 package gateway_test
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"log/slog"
 	"net/http"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/gateway"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
@@ -56,6 +59,13 @@ func adds(pattern string, handle core.Handler, opts ...core.RouteOption) setup {
 func named(pattern string, opts ...core.RouteOption) setup {
 	return adds(pattern, func(context.Context, *core.Request) (any, error) { return core.Raw(pattern), nil }, opts...)
 }
+
+// taxed is the input type of the action rate.
+var taxed = core.Attach(driver.Types{In: reflect.TypeFor[struct {
+	Country string `json:"country"`
+	Level   int    `json:"level"`
+	Live    string `json:"live"`
+}]()})
 
 func echo(_ context.Context, req *core.Request) (any, error) { return core.Raw(req.Body), nil }
 
@@ -107,6 +117,7 @@ func (c client) open(ctx context.Context, request, body string, headers ...strin
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}
+	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
 	return c.http.Do(req)
 }
 

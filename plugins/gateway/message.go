@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net/http"
-	"net/url"
 	"reflect"
 	"slices"
 	"strconv"
@@ -16,6 +14,7 @@ import (
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/plugins/auth"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
@@ -23,35 +22,28 @@ func badField(name, why string) error {
 	return core.ErrInvalid.Withf("field %.64q %s", name, why)
 }
 
-// payload joins a request's path values, query and body in one object. The host
-// then lays the pattern over it, and refuses what contradicts that.
-func (rt *route) payload(r *http.Request, body []byte, types *catalog) (core.Raw, error) {
-	if len(rt.names) == 0 && r.URL.RawQuery == "" && rt.takesCmd() {
-		return body, nil
-	}
-	query, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil {
-		return nil, core.ErrInvalid.Withf("the query is not of the form a=1&b=2")
+// payload joins a request's claims, path values, query and body in one object. The
+// host then lays the pattern over it, and refuses what contradicts that.
+func (x *exchange) payload(types *catalog) (core.Raw, error) {
+	rt := x.rt
+	if len(rt.bound) == 0 && len(x.query) == 0 && rt.takesCmd() {
+		return x.body, nil
 	}
 	var members map[string]json.RawMessage
-	if len(body) > 0 && codec.Unmarshal(body, &members) != nil {
+	if len(x.body) > 0 && codec.Unmarshal(x.body, &members) != nil {
 		return nil, core.ErrInvalid.Withf("the body is not a JSON object")
 	}
 
-	o := object{rt: rt, text: make([]byte, 0, len(body)+len(r.URL.RawQuery)+64), inURL: map[string][]byte{}}
-	addTexts := func(name string, texts ...string) {
-		value, err := typed(types.typeOf(name), texts)
-		if err != nil {
-			o.err = badField(name, err.Error())
-		} else if o.add(name, value) {
-			o.inURL[driver.FoldKey(name)] = value
+	o := object{rt: rt, text: make([]byte, 0, len(x.body)+len(x.r.URL.RawQuery)+64), inURL: map[string][]byte{}}
+	for _, name := range rt.bound {
+		if claim, ok := x.claims[name]; ok {
+			o.addClaim(name, claim, types.typeOf(name))
+		} else {
+			o.addTexts(name, types.typeOf(name), x.r.PathValue(name))
 		}
 	}
-	for _, name := range rt.names {
-		addTexts(name, r.PathValue(name))
-	}
-	for _, name := range slices.Sorted(maps.Keys(query)) {
-		addTexts(name, query[name]...)
+	for _, name := range slices.Sorted(maps.Keys(x.query)) {
+		o.addTexts(name, types.typeOf(name), x.query[name]...)
 	}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
 		o.add(name, members[name])
@@ -65,10 +57,36 @@ func (rt *route) payload(r *http.Request, body []byte, types *catalog) (core.Raw
 
 // object is a payload in the making.
 type object struct {
-	rt    *route
-	text  []byte            // each member after a comma
-	inURL map[string][]byte // by folded key
-	err   error
+	rt      *route
+	text    []byte            // each member after a comma
+	inURL   map[string][]byte // by folded key; claims count too
+	claimed []string          // folded keys
+	err     error
+}
+
+// addClaim gives a single value the type of its field, since issuers often write numbers as text.
+func (o *object) addClaim(name string, value []byte, s schema.Schema) {
+	if text, ok := scalarText(value); ok && s.Type() != "" {
+		var err error
+		if value, err = typed(s, []string{text}); err != nil {
+			o.err = auth.ErrDenied.Withf("the token's claim for field %q %w", name, err)
+		}
+	}
+	if key := driver.FoldKey(name); o.add(name, value) {
+		o.inURL[key], o.claimed = value, append(o.claimed, key)
+	}
+}
+
+func (o *object) addTexts(name string, s schema.Schema, texts ...string) {
+	switch value, err := typed(s, texts); {
+	case o.err != nil:
+	case !utf8.ValidString(name):
+		o.err = core.ErrInvalid.Withf("a field's name is not UTF-8")
+	case err != nil:
+		o.err = badField(name, err.Error())
+	case o.add(name, value):
+		o.inURL[driver.FoldKey(name)] = value
+	}
 }
 
 func (o *object) add(name string, value []byte) (added bool) {
@@ -81,7 +99,10 @@ func (o *object) add(name string, value []byte) (added bool) {
 	case !repeated:
 		o.text = append(append(append(append(o.text, ','), quote(name)...), ':'), value...)
 		return true
-	case !agrees(earlier, value):
+	case agrees(earlier, value):
+	case slices.Contains(o.claimed, key):
+		o.err = errNotTheClaim(name)
+	default:
 		o.err = badField(name, "is given twice with different values")
 	}
 	return false

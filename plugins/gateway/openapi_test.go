@@ -93,3 +93,40 @@ func TestOpenAPICanBeOff(t *testing.T) {
 	c := clientOf(t, patchbaytest.Host(t, exposing(gateway.Config{OpenAPI: gateway.Off})))
 	assert.Equal(t, http.StatusNotFound, c.do("GET /openapi.json", "").status)
 }
+
+func TestOpenAPIOfFilesFeedsAndHeaders(t *testing.T) {
+	t.Parallel()
+	type hook struct {
+		Topic  string `json:"topic"`
+		Tenant string `json:"tenant"`
+	}
+	cfg := gateway.Config{Metadata: map[string]string{"X-Region": "region"}, Routes: append(routes{
+		{Method: "DELETE", Path: "/files/{tenant}", Pattern: "topic:hooks,cmd:take"},
+		{Path: "/hook", Pattern: "topic:hooks,cmd:take", Claims: byTenant},
+		{Path: "/news/{id}", Events: "topic:news", Scopes: []string{"watch"}},
+	}, fileRoutes...)}
+	c := clientOf(t, patchbaytest.Host(t, guarded, exposing(cfg), files(nil), echoes[hook]("topic:hooks,cmd:take")))
+	data := c.do("GET /openapi.json", "").body
+	doc, err := openapi3.NewLoader().LoadFromData([]byte(data))
+	require.NoError(t, err)
+	require.NoError(t, doc.Validate(t.Context()))
+	assert.NotContains(t, data, "hunter2")
+	assert.Nil(t, doc.Paths.Value("/files/{id}"), "it differs from an earlier path only in a name")
+
+	file := doc.Paths.Value("/files/{tenant}")
+	assert.True(t, file.Get.Parameters.GetByInAndName("path", "tenant").Schema.Value.Type.Is("integer"))
+	assert.NotNil(t, file.Get.Parameters.GetByInAndName("header", "X-Region"))
+	assert.Nil(t, file.Get.Parameters.GetByInAndName("header", "Idempotency-Key"))
+	assert.NotNil(t, file.Put.Parameters.GetByInAndName("header", "Idempotency-Key"))
+	assert.NotNil(t, file.Put.Parameters.GetByInAndName("query", "size"))
+	assert.Contains(t, file.Put.RequestBody.Value.Content, "multipart/form-data")
+	assert.Equal(t, "Stores a file.", file.Put.Description)
+	assert.Equal(t, "Full: the folder is full", *file.Put.Responses.Status(http.StatusConflict).Value.Description)
+	assert.False(t, file.Delete.Parameters.GetByInAndName("query", "topic").Required)
+	assert.Contains(t, doc.Paths.Value("/csv/{id}").Get.Responses.Status(http.StatusOK).Value.Content, "text/csv")
+
+	body := doc.Paths.Value("/hook").Post.RequestBody.Value.Content.Get("application/json").Schema.Value
+	assert.Contains(t, body.Properties, "topic")
+	assert.NotContains(t, body.Properties, "tenant")
+	assert.Equal(t, &openapi3.SecurityRequirements{{"bearer": {"watch"}}, {"access_token": {"watch"}}}, doc.Paths.Value("/news/{id}").Get.Security)
+}

@@ -8,12 +8,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/patchbaytest"
+	"github.com/patchbay-go/patchbay/schema"
 )
 
 func TestAnOutageOfNATSIsUnavailable(t *testing.T) {
 	t.Parallel()
 	s := patchbaytest.NewServer(t, patchbaytest.NoJetStream())
-	s.Host(t, "tax", actions...)
+	s.Host(t, "tax", append([]setup{schema.Publish}, actions...)...)
 	c := clientOf(t, s.Host(t, "gateway", exposing(listed)))
 	require.Equal(t, rate, c.do("POST /rate", "").body)
 	require.Equal(t, http.StatusOK, c.do("POST /stock/us", "").status)

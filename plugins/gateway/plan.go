@@ -4,35 +4,37 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
+	"slices"
+	"time"
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
+	"github.com/patchbay-go/patchbay/plugins/upload"
 )
 
 // call is a request as the host takes it.
 type call struct {
 	pattern string
 	payload core.Raw
-	streams bool
+	format  string // of the stream that the action replies with, or ""
+	uploads bool
 	meant   *approval
 }
 
 // approval lets calls run on one action, and on no other that the table has yet to show.
 type approval struct {
-	pattern     string
-	act, stream []core.CallOption
+	pattern             string
+	act, stream, upload []core.CallOption
 }
 
 func (rt *route) approve(pattern string) *approval {
-	options := func(timeout core.CallOption) []core.CallOption {
-		if rt.unchecked() {
-			return []core.CallOption{core.Attach(driver.External), timeout}
-		}
-		return []core.CallOption{core.Attach(driver.External), timeout, core.Only(pattern)}
+	base := []core.CallOption{core.Attach(driver.External)}
+	if !rt.unchecked() {
+		base = append(base, core.Only(pattern))
 	}
-	return &approval{pattern, options(core.Timeout(rt.actTimeout)), options(core.Timeout(cmp.Or(rt.Timeout, requestmany.Forever)))}
+	within := func(limit time.Duration) []core.CallOption { return append(slices.Clip(base), core.Timeout(limit)) }
+	return &approval{pattern: pattern, act: within(rt.actTimeout), stream: within(cmp.Or(rt.Timeout, requestmany.Forever)), upload: base}
 }
 
 // rival returns the action that won a call which was meant for another, and so did not run.
@@ -47,46 +49,69 @@ func (a *approval) rival(err error) (driver.Winner, bool) {
 
 // plan makes a request's message, and checks that it leads to an action that the
 // route exposes. The rival of an earlier try, if there was one, is newer than the table.
-func (g *Gateway) plan(ctx context.Context, r *http.Request, rt *route, body []byte, rival driver.Winner) (c call, err error) {
-	if c.pattern, err = rt.act(r); err != nil {
-		return c, err
+func (x *exchange) plan(ctx context.Context, rival driver.Winner) (c call, err error) {
+	rt := x.rt
+	if c.pattern = rt.Pattern; rt.templated {
+		topic, err := x.topic()
+		if err != nil {
+			return c, err
+		}
+		c.pattern = rt.patternOn(topic)
 	}
-	known, winner := g.catalogOf(ctx, rt), rival
+	known, winner := x.catalogOf(ctx, rt), rival
 	for relearned := false; ; relearned = true {
-		if c.payload, err = rt.payload(r, body, known); err != nil {
+		if c.payload, err = x.payload(known); err != nil {
 			return c, err
 		}
 		// An unchecked route works without access to the routing table.
 		if rival.Pattern == "" && !rt.unchecked() {
-			if winner, err = g.host.Driver().Winner(ctx, c.pattern, c.payload); err != nil {
+			if winner, err = x.host.Driver().Winner(ctx, c.pattern, c.payload); err != nil {
 				return c, err
 			}
 		}
-		a := known.actions[winner.Pattern]
-		switch {
-		case a != nil:
-			c.meant = a.approval
-		case winner.Pattern == "":
-			c.meant = rt.approval
-		case g.exposes(rt, winner.Pattern):
-			c.meant = rt.approve(winner.Pattern)
-		default:
-			return c, core.ErrNotFound
+		if relearned || winner.Pattern == "" || known.has(winner) || !rt.mayReach(winner.Pattern) {
+			break
 		}
-		if winner.Pattern == "" || known.has(winner) || relearned {
-			c.streams = rt.streams(cmp.Or(a, known.main))
-			return c, nil
-		}
-		known = g.learn(ctx, rt, winner) // with its types, the message may come out differently
+		known = x.learn(ctx, rt, winner) // with its types, the message may come out differently
 	}
+	a := cmp.Or(known.actions[winner.Pattern], known.main)
+	c.format, c.uploads = rt.formatOf(a), rt.uploads(a)
+	c.meant, err = x.judge(rt, known, winner.Pattern)
+	return c, err
 }
 
-func (g *Gateway) exposes(rt *route, pattern string) bool {
-	if _, fields, err := driver.ParsePattern(pattern); err == nil && rt.allows(fields) {
-		return true
+func (rt *route) mayReach(pattern string) (ok bool) {
+	if _, fields, err := driver.ParsePattern(pattern); err == nil {
+		_, ok = rt.reaches(fields)
 	}
-	g.warn(rt, "refused a request that leads to an action that the route does not expose", "pattern", pattern)
-	return false
+	return ok
 }
 
-func (rt *route) streams(a *action) bool { return rt.Stream || a.notes[requestmany.NoteStream] != "" }
+// judge approves the action that a request leads to, if the route exposes it.
+func (g *Gateway) judge(rt *route, known *catalog, pattern string) (*approval, error) {
+	if pattern == "" {
+		return rt.approval, nil
+	} else if a := known.actions[pattern]; a != nil && !a.hidden {
+		return a.approval, nil
+	}
+	if _, fields, err := driver.ParsePattern(pattern); err == nil && known.allows(rt, fields) {
+		return rt.approve(pattern), nil
+	}
+	if main := known.main; main.general && !main.known && main.in == nil && rt.mayReach(pattern) {
+		return nil, core.ErrUnavailable.Withf("the input type of %s is unknown, and it decides whether a request may reach %s", main.Pattern, pattern)
+	}
+	g.warn(rt, "refused a request that leads to an action that the route does not expose; to allow it, list its fields in steer", "pattern", pattern)
+	return nil, core.ErrNotFound
+}
+
+func (rt *route) formatOf(a *action) string {
+	switch {
+	case a.notes[requestmany.NoteStream] != "" || !rt.Stream:
+		return a.notes[requestmany.NoteStream]
+	case rt.ContentType != "":
+		return requestmany.FormatBytes
+	}
+	return requestmany.FormatJSON
+}
+
+func (rt *route) uploads(a *action) bool { return rt.Upload || a.notes[upload.Note] != "" }

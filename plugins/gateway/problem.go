@@ -7,10 +7,12 @@ import (
 	"errors"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/plugins/auth"
 )
 
 const problemType = "application/problem+json"
@@ -23,7 +25,12 @@ type problem struct {
 	Detail  string          `json:"detail,omitempty"`
 	Name    string          `json:"name,omitempty"`
 	Details json.RawMessage `json:"details,omitempty"`
+
+	challenge string // for WWW-Authenticate
 }
+
+// Error lets the gateway's own refusals travel as errors.
+func (p *problem) Error() string { return p.Title + ": " + p.Detail }
 
 func newProblem(status int, detail string) *problem {
 	return &problem{Type: "about:blank", Title: cmp.Or(http.StatusText(status), "Error"), Status: status, Detail: detail}
@@ -34,6 +41,9 @@ var programText = regexp.MustCompile(`(a JSON \w* ?does not fit) .*|(wrong form 
 
 // problemOf shows a client only what it can mend, and logs the rest.
 func (g *Gateway) problemOf(rt *route, err error) *problem {
+	if p, ok := errors.AsType[*problem](err); ok {
+		return p
+	}
 	e := core.AsError(err)
 	status, own := e.Code, len(e.Hops) == 0 // own: the hosts refused it, not a route
 	switch {
@@ -41,29 +51,36 @@ func (g *Gateway) problemOf(rt *route, err error) *problem {
 		return newProblem(http.StatusServiceUnavailable, "")
 	case e.Same(core.ErrForbidden) && own, e.Same(core.ErrTooLarge) && !e.NotRun:
 		status = http.StatusBadGateway // NATS permissions, or the size of the reply
-	case e.Same(core.ErrInvalid) && !own && strings.Contains(e.Message, e.Hops[0].Pattern+" streams"):
-		status = http.StatusBadGateway // the route does not know that its action streams
+	case e.Same(core.ErrInvalid) && !own && strings.Contains(e.Message, e.Hops[0].Pattern+" streams"),
+		e.Same(core.ErrInvalid) && !own && strings.Contains(e.Message, e.Hops[0].Pattern+" takes a file"):
+		status = http.StatusBadGateway // the route does not know what kind of action it has
+	case e.Same(core.ErrForbidden) && e.NotRun && strings.Contains(e.Message, " needs the plugin "):
+		status = http.StatusBadGateway // its host cannot enforce a guard that the action inherits
 	case status < http.StatusBadRequest || status > 599:
 		status = http.StatusInternalServerError
 	}
 	p := newProblem(status, "")
+	if e.Same(auth.ErrDenied) {
+		p.challenge = `Bearer error="insufficient_scope"`
+	} else if status == http.StatusUnauthorized || status == http.StatusForbidden {
+		p.challenge = "Bearer"
+	}
 	switch {
 	case status >= http.StatusInternalServerError:
 		g.warn(rt, "request failed", "status", status, "name", e.Name, "error", e)
-	case internalNames[e.Name]:
+	case slices.ContainsFunc(internalErrors, e.Same):
 	case e.Same(core.ErrInvalid):
-		p.Name, p.Detail, p.Details = e.Name, programText.ReplaceAllString(e.Message, "$1$2$3"), e.Details
-	case own && (e.Same(core.ErrNotFound) || e.Same(core.ErrTooLarge)), e.Same(core.ErrOverloaded):
+		p.Name, p.Detail, p.Details = e.Name, programText.ReplaceAllString(e.OwnMessage(), "$1$2$3"), e.Details
+	case own && e.Same(core.ErrNotFound), own && e.Same(core.ErrTooLarge), e.Same(core.ErrOverloaded):
 		p.Name = e.Name // the message names patterns and services
 	default:
-		p.Name, p.Detail, p.Details = e.Name, e.Message, e.Details
+		p.Name, p.Detail, p.Details = e.Name, e.OwnMessage(), e.Details
 	}
 	return p
 }
 
-var internalNames = map[string]bool{
-	core.NameHandlerError: true, driver.ErrService.Name: true, core.ErrInternal.Name: true, core.ErrDownstream.Name: true,
-}
+// internalErrors have text that nobody wrote for clients.
+var internalErrors = []*core.Error{driver.ErrHandler, driver.ErrService, core.ErrInternal, core.ErrDownstream}
 
 func (p *problem) encode() []byte {
 	data, err := json.Marshal(p)
@@ -74,12 +91,16 @@ func (p *problem) encode() []byte {
 	return data
 }
 
-func (g *Gateway) refuse(w http.ResponseWriter, p *problem) {
-	switch p.Status {
-	case http.StatusUnauthorized:
-		w.Header().Set("WWW-Authenticate", "Bearer")
-	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		w.Header().Set("Retry-After", "1")
+func (x *exchange) refuse(p *problem) {
+	if p.challenge != "" {
+		x.w.Header().Set("WWW-Authenticate", p.challenge)
+	} else if p.Status == http.StatusTooManyRequests || p.Status == http.StatusServiceUnavailable {
+		x.w.Header().Set("Retry-After", "1")
 	}
-	g.respond(w, p.Status, problemType, p.encode())
+	x.respond(p.Status, problemType, p.encode())
+}
+
+// reject refuses a request that has no route.
+func (g *Gateway) reject(w http.ResponseWriter, r *http.Request, p *problem) {
+	(&exchange{Gateway: g, w: w, r: r}).refuse(p)
 }

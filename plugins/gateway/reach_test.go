@@ -15,6 +15,7 @@ import (
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/gateway"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
+	"github.com/patchbay-go/patchbay/schema"
 )
 
 const (
@@ -28,6 +29,8 @@ var (
 		{Path: "/rate/{country}", Pattern: rate, Exact: true},
 		{Path: "/exact", Pattern: rate, Exact: true},
 		{Path: "/steered", Pattern: rate, Steer: []string{"country"}},
+		{Path: "/role", Pattern: rate, Steer: []string{"role"}},
+		{Path: "/about/{topic}", Pattern: rate},
 		{Path: "/french", Pattern: rate + ",country:FR"},
 		{Path: "/bare", Pattern: "topic:tax"},
 		{Path: "/all", Pattern: "topic:tax", Steer: []string{"*"}},
@@ -35,7 +38,7 @@ var (
 		{Path: "/stock/{site}", Pattern: "topic:stock.{site},cmd:get"},
 	}}
 	actions = []setup{
-		named("topic:tax"), named(rate), named(germanRate), named(rate + ",level:2"), named("topic:tax,cmd:set"),
+		named("topic:tax"), named(rate, taxed), named(germanRate), named(rate + ",admin:true"), named(rate + ",role:admin"), named(rate + ",level:2"), named("topic:tax,cmd:set"),
 		named("topic:tax,a:x,b:x,c:x"), named("topic:tax,op:purge"), named(rate+",country:CH", core.Local()),
 		named("topic:private,cmd:get", core.Local()), named("topic:stock.*,cmd:get"), named("topic:stock.eu.admin,cmd:get"),
 	}
@@ -54,6 +57,14 @@ func TestOnlyWhatIsListedIsReachable(t *testing.T) {
 			{"/rate?level=2", ``, rate + ",level:2"},
 			{"/rate", `{"cmd":"rate","topic":"tax"}`, rate},
 			{"/rate", `{"cmd":""}`, rate},
+			{"/rate?admin=true", ``, rate}, // no reachable action makes it a boolean
+			{"/rate", `{"admin":true}`, 404},
+			{"/rate?role=admin", ``, 404},
+			{"/role?role=admin", ``, rate + ",role:admin"},
+			{"/rate?topic=private", ``, rate},
+			{"/about/private", ``, rate},
+			{"/rate", "{\"name\":\"M\xfcller\"}", 400},
+			{"/rate?%fc=1", ``, 400},
 			{"/rate", `{"country":"CH"}`, rate},
 			{"/rate", `{"cmd":"set"}`, 400},
 			{"/rate", `{"CMD":"set"}`, 400},
@@ -76,7 +87,7 @@ func TestOnlyWhatIsListedIsReachable(t *testing.T) {
 			{"/rate/FR", `{"country":"DE"}`, 400},
 			{"/rate/FR", `{"\u0043ountry":"DE"}`, 400},
 			{"/rate/FR?COUNTRY=DE", ``, 400},
-			{"/rate/FR?level=2", ``, rate}, // no reachable action makes it a number, so it is text
+			{"/rate/FR?level=2", ``, 404},
 			{"/rate/FR", `{"level":2}`, 404},
 			{"/exact", `{"country":"FR"}`, rate},
 			{"/exact", `{"country":"DE"}`, 404},
@@ -120,7 +131,7 @@ func TestOnlyWhatIsListedIsReachable(t *testing.T) {
 func TestActionsDeployedLaterAreJudgedToo(t *testing.T) {
 	t.Parallel()
 	s := patchbaytest.NewServer(t)
-	s.Host(t, "tax", named(rate))
+	s.Host(t, "tax", schema.Publish, named(rate, taxed))
 	c := clientOf(t, s.Host(t, "gateway", exposing(listed)))
 	require.Equal(t, rate, c.do("POST /rate?country=DE", "").body)
 	s.Host(t, "later", named(germanRate), named("topic:tax,a:x,b:x"))
@@ -157,7 +168,7 @@ func FuzzRequest(f *testing.F) {
 		if got.Code == http.StatusOK {
 			var seen input
 			require.NoError(t, json.Unmarshal(got.Body.Bytes(), &seen), got.Body.String())
-			require.Equal(t, input{"tax", "get", 1, seen.N}, seen)
+			require.Equal(t, input{seen.Topic, "get", 1, seen.N}, seen)
 		}
 	})
 }
@@ -178,7 +189,7 @@ func TestAnActionAddedAfterTheLookupIsJudgedToo(t *testing.T) {
 	}, listed.Routes...)}
 	for _, where := range []string{"gateway", "tax", "other"} {
 		s, due := patchbaytest.NewServer(t), make(chan func() error, 1)
-		hosts := map[string]*core.Host{"tax": s.Host(t, "tax", streaming, named(rate), streams(feed)), "other": s.Host(t, "other", streaming)}
+		hosts := map[string]*core.Host{"tax": s.Host(t, "tax", schema.Publish, streaming, named(rate, taxed), streams(feed)), "other": s.Host(t, "other", streaming)}
 		hosts["gateway"] = s.Host(t, "gateway", exposing(cfg), func(h *core.Host) error {
 			return h.UseCaller(func(next core.Handler) core.Handler {
 				return func(ctx context.Context, req *core.Request) (any, error) {
@@ -196,6 +207,7 @@ func TestAnActionAddedAfterTheLookupIsJudgedToo(t *testing.T) {
 			path, want string
 		}{
 			{named(rate + ",admin:yes"), "/exact?admin=yes", hidden},
+			{named(rate + ",root:yes"), "/rate?root=yes", hidden},
 			{named("topic:tax,a:x,b:x"), "/rate?a=x&b=x", rate},
 			{named("topic:new,admin:yes"), "/new?admin=yes", hidden},
 			{streams(feed + ",admin:yes"), "/feed?admin=yes", hidden},

@@ -4,169 +4,141 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"mime"
+	"encoding/json"
 	"net/http"
-	"os"
-	"slices"
-	"strconv"
-	"strings"
+	"net/url"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/plugins/upload"
 )
 
-var (
-	buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-	replies = sync.Pool{New: func() any { return new(core.Raw) }}
-)
+// exchange is one request and its response.
+type exchange struct {
+	*Gateway
+	w  http.ResponseWriter
+	r  *http.Request
+	rt *route
 
-// maxPooled keeps a rare large body from staying in memory.
-const maxPooled = 128 << 10
+	query         url.Values
+	authorization string
+	claims        map[string]json.RawMessage // by the field that each fills
+	expires       time.Time                  // of the token, if the gateway has checked one
+
+	body     []byte
+	file     *upload.File // in place of a body
+	sent     *pacedBody   // behind the file
+	consumed bool         // all that the client sent has been read
+	held     int          // of the budget
+	room     *room
+}
+
+// room is the memory that one request after another uses.
+type room struct {
+	body   []byte
+	reply  core.Raw
+	header nats.Header // of the reply
+	keep   core.CallOption
+	opts   []core.CallOption
+}
+
+var rooms = sync.Pool{New: func() any {
+	r := &room{}
+	r.keep = core.ReplyHeader(&r.header)
+	return r
+}}
+
+const (
+	// maxPooled keeps a rare large body from staying in memory.
+	maxPooled = 128 << 10
+	// maxTries bounds how often a request follows a change of the routing table.
+	maxTries = 3
+)
 
 func (g *Gateway) serve(w http.ResponseWriter, r *http.Request, rt *route) {
-	buffer, _ := buffers.Get().(*bytes.Buffer)
-	defer func() {
-		if buffer.Reset(); buffer.Cap() <= maxPooled {
-			buffers.Put(buffer)
-		}
-	}()
-	if p := g.read(w, r, buffer); p != nil {
-		g.refuse(w, p)
-		return
+	x := exchange{Gateway: g, w: w, r: r, rt: rt}
+	defer x.release()
+	err := x.identify()
+	if err == nil && rt.isFeed() {
+		err = x.serveFeed()
+	} else if err == nil {
+		err = x.serveCall()
 	}
-	if err := g.answer(w, r, rt, bytes.TrimSpace(withoutBOM(buffer.Bytes()))); err != nil {
-		g.refuse(w, g.problemOf(rt, err))
+	if err != nil {
+		x.refuse(g.problemOf(rt, err))
 	}
+}
+
+func (x *exchange) release() {
+	x.budget.Release(x.held)
+	if r := x.room; r != nil && max(cap(r.body), cap(r.reply)) <= maxPooled {
+		clear(r.opts)
+		r.reply, r.header = r.reply[:0], nil
+		rooms.Put(r)
+	}
+}
+
+// serveCall returns an error only if it has written nothing.
+func (x *exchange) serveCall() error {
+	// A browser sends some POSTs without a preflight, and any page can aim one at loopback.
+	if x.origins.Check(x.r) != nil && (x.cors == nil || !x.cors.OriginAllowed(x.r)) {
+		return newProblem(http.StatusForbidden, "pages of this origin cannot call the gateway")
+	}
+	x.room, _ = rooms.Get().(*room)
+	ctx := x.withMetadata()
+	if x.takesUpload(ctx) {
+		return x.serveUpload(ctx)
+	}
+	if err := x.readBody(); err != nil {
+		return err
+	}
+	return x.answer(ctx)
 }
 
 func withoutBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff")) }
 
-// maxTries bounds how often a request follows a change of the routing table.
-const maxTries = 3
-
-// answer returns an error only if it has written nothing.
-func (g *Gateway) answer(w http.ResponseWriter, r *http.Request, rt *route, body []byte) error {
-	ctx := g.withMetadata(r)
+func (x *exchange) answer(ctx context.Context) error {
 	var rival driver.Winner
 	for range maxTries {
-		c, err := g.plan(ctx, r, rt, body, rival)
+		c, err := x.plan(ctx, rival)
 		switch {
 		case err != nil:
 			return err
-		case c.streams:
-			err = g.stream(ctx, w, r, rt, c)
+		case c.uploads != (x.file != nil):
+			return core.ErrDownstream.Withf("of the route's actions, %s takes a file and another does not, or the reverse", c.meant.pattern)
+		case c.format != "":
+			err = x.stream(ctx, c)
 		default:
-			err = g.act(ctx, w, r, rt, c)
+			err = x.act(ctx, c)
 		}
 		var overtaken bool
-		if rival, overtaken = c.meant.rival(err); !overtaken || rt.unchecked() {
+		if rival, overtaken = c.meant.rival(err); !overtaken || x.rt.unchecked() {
 			return err
 		}
 	}
 	return core.ErrUnavailable.Withf("the action for the request keeps changing")
 }
 
-func (g *Gateway) act(ctx context.Context, w http.ResponseWriter, r *http.Request, rt *route, c call) error {
-	room, _ := replies.Get().(*core.Raw)
-	defer func() {
-		if *room = (*room)[:0]; cap(*room) <= maxPooled {
-			replies.Put(room)
-		}
-	}()
-	if err := g.host.Act(ctx, c.pattern, c.payload, room, withTrace(c.meant.act, r)...); err != nil {
+func (x *exchange) act(ctx context.Context, c call) (err error) {
+	room := x.room
+	if x.file != nil {
+		err = x.upload(ctx, c)
+	} else {
+		room.opts = append(append(room.opts[:0], c.meant.act...), room.keep)
+		err = x.host.Act(ctx, c.pattern, c.payload, &room.reply, x.withHeaders(room.opts)...)
+	}
+	if err != nil {
 		return err
 	}
-	reply := *room
-	if len(reply) == 0 || string(reply) == "null" || rt.Status == http.StatusNoContent {
-		g.limitWriting(w)
-		w.WriteHeader(cmp.Or(rt.Status, http.StatusNoContent))
+	contentType := cmp.Or(x.passHeaders(room.header), "application/json")
+	if len(room.reply) == 0 || string(room.reply) == "null" || x.rt.Status == http.StatusNoContent {
+		x.respond(cmp.Or(x.rt.Status, http.StatusNoContent), "", nil)
 	} else {
-		g.respond(w, cmp.Or(rt.Status, http.StatusOK), "application/json", reply)
+		x.respond(cmp.Or(x.rt.Status, http.StatusOK), contentType, room.reply)
 	}
 	return nil
-}
-
-func (g *Gateway) respond(w http.ResponseWriter, status int, contentType string, body []byte) {
-	g.limitWriting(w)
-	values, header := []string{contentType, "nosniff", strconv.Itoa(len(body))}, w.Header()
-	header["Content-Type"], header["X-Content-Type-Options"], header["Content-Length"] = values[0:1:1], values[1:2:2], values[2:]
-	w.WriteHeader(status)
-	_, _ = w.Write(body) //nolint:gosec // JSON, sent as such; an error means that the client has gone
-}
-
-// limitWriting gives the client its time to take what comes next. A writer without deadlines has no limit.
-func (g *Gateway) limitWriting(w http.ResponseWriter) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(g.cfg.IOTimeout))
-}
-
-// read checks how a request was sent, and takes its body.
-func (g *Gateway) read(w http.ResponseWriter, r *http.Request, into *bytes.Buffer) *problem {
-	// A browser sends some POSTs without a preflight, and any page can aim one at loopback.
-	if g.origins.Check(r) != nil && (g.cors == nil || !g.cors.OriginAllowed(r)) {
-		return newProblem(http.StatusForbidden, "pages of this origin cannot call the gateway")
-	}
-	if r.ContentLength == 0 || r.Body == nil {
-		return nil
-	}
-	tooLarge := func() *problem {
-		return newProblem(http.StatusRequestEntityTooLarge, "the body is larger than "+g.cfg.MaxBody.String())
-	}
-	if r.ContentLength > int64(g.cfg.MaxBody) {
-		return tooLarge()
-	}
-	if !isJSON(r.Header.Get("Content-Type")) || r.Header.Get("Content-Encoding") != "" {
-		return newProblem(http.StatusUnsupportedMediaType, "send the body as application/json, uncompressed")
-	}
-	// The gateway's own server has this limit already.
-	control, mounted := http.NewResponseController(w), r.Context().Value(http.ServerContextKey) != any(&g.server.http)
-	if mounted {
-		_ = control.SetReadDeadline(time.Now().Add(g.cfg.IOTimeout))
-	}
-	_, err := into.ReadFrom(http.MaxBytesReader(w, r.Body, int64(g.cfg.MaxBody)))
-	switch _, over := errors.AsType[*http.MaxBytesError](err); {
-	case over:
-		return tooLarge()
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return newProblem(http.StatusRequestTimeout, "the body did not arrive within "+g.cfg.IOTimeout.String())
-	case err != nil:
-		return newProblem(http.StatusBadRequest, "the body is incomplete")
-	case mounted:
-		_ = control.SetReadDeadline(time.Time{}) // or it would end a long call
-	}
-	return nil
-}
-
-func isJSON(contentType string) bool {
-	if contentType == "application/json" || contentType == "" {
-		return true
-	}
-	media, _, _ := mime.ParseMediaType(contentType)
-	return media == "application/json" || strings.HasSuffix(media, "+json")
-}
-
-func (g *Gateway) withMetadata(r *http.Request) context.Context {
-	ctx, authorization := r.Context(), r.Header.Get("Authorization")
-	if scheme, _, _ := strings.Cut(authorization, " "); strings.EqualFold(scheme, "Bearer") {
-		ctx = core.WithMeta(ctx, core.MetaAuthorization, authorization)
-	}
-	for header, key := range g.cfg.Metadata {
-		if value := r.Header.Get(header); value != "" {
-			ctx = core.WithMeta(ctx, key, value)
-		}
-	}
-	return ctx
-}
-
-var traceHeaders = []string{"Traceparent", "Tracestate"}
-
-func withTrace(opts []core.CallOption, r *http.Request) []core.CallOption {
-	for _, name := range traceHeaders {
-		if values := r.Header[name]; values != nil {
-			opts = append(slices.Clip(opts), core.Header(strings.ToLower(name), strings.Join(values, ",")))
-		}
-	}
-	return opts
 }

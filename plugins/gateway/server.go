@@ -55,10 +55,33 @@ func (c *Config) loadTLS() (*tls.Config, error) {
 }
 
 func (g *Gateway) open(context.Context) error {
-	if g.cfg.Address == Off {
-		return nil
+	var reporting sync.WaitGroup
+	reporting.Go(g.reportUnserved)
+	g.cleanups = append(g.cleanups, reporting.Wait)
+	err := g.followStores()
+	if err == nil && g.cfg.Address != Off {
+		err = g.listen()
 	}
-	s, handler, log := &g.server, g.Handler(), g.host.Logger()
+	if err != nil {
+		g.endBackground()
+	}
+	return err
+}
+
+// endBackground ends the feeds and all else that open started, apart from the socket.
+func (g *Gateway) endBackground() {
+	g.endFeeds()
+	for _, cleanup := range g.cleanups {
+		cleanup()
+	}
+}
+
+func (g *Gateway) listen() error {
+	listener, err := g.host.Listen(g.cfg.Address)
+	if err != nil {
+		return err
+	}
+	s, handler, log := &g.server, g.handler(isLoopback(hostName(listener.Addr().String()))), g.host.Logger()
 	s.http = http.Server{
 		ReadHeaderTimeout: g.cfg.IOTimeout, ReadTimeout: g.cfg.IOTimeout, IdleTimeout: idleTime, MaxHeaderBytes: maxHeader,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn), ConnState: s.count,
@@ -73,10 +96,6 @@ func (g *Gateway) open(context.Context) error {
 	if s.tls != nil {
 		s.http.TLSConfig = s.tls
 		serve = func(l net.Listener) error { return s.http.ServeTLS(l, "", "") }
-	}
-	listener, err := g.host.Listen(g.cfg.Address)
-	if err != nil {
-		return err
 	}
 	s.listener.Store(&listener)
 	s.serving.Go(func() {
@@ -102,6 +121,7 @@ func (g *Gateway) close(ctx context.Context) error {
 	if deadline, ok := ctx.Deadline(); ok {
 		grace = min(grace, time.Until(deadline)/2)
 	}
+	defer g.endBackground()
 	defer g.endStreams()
 	defer time.AfterFunc(grace, g.endStreams).Stop()
 	s := &g.server
@@ -112,6 +132,7 @@ func (g *Gateway) close(ctx context.Context) error {
 	s.closing.Store(true)
 	err := (*listener).Close()
 	s.serving.Wait()
+	g.endFeeds() // their viewers connect again: in a reload, to the next host
 	// Shutdown drops a request that is on its way over an open connection. Lingering
 	// answers it, and tells its client to connect anew: in a reload, to the next host.
 	for end := time.Now().Add(min(lingerTime, grace)); s.conns.Load() > 0 && time.Now().Before(end); {

@@ -34,7 +34,7 @@ func (c client) dial() net.Conn {
 
 // raw sends the rest of a request's head, and returns the status.
 func (c client) raw(conn net.Conn, rest string) int {
-	_, err := fmt.Fprint(conn, "POST /rate HTTP/1.1\r\nHost: test\r\n", rest)
+	_, err := fmt.Fprint(conn, "POST /rate HTTP/1.1\r\nHost: localhost\r\n", rest)
 	require.NoError(c, err)
 	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	require.NoError(c, err)

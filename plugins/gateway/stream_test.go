@@ -134,3 +134,23 @@ func TestAQuietStreamOpensAndOutlastsTheLimitsUntilStop(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "\nevent: error\n"+`data: {"type":"about:blank","title":"Service Unavailable","status":503}`+"\n\n", string(rest))
 }
+
+func TestEventsOutliveTheHostsTimeout(t *testing.T) {
+	t.Parallel()
+	const timeout, count = time.Second, 15
+	c := clientOf(t, patchbaytest.Start(t, core.Config{Timeout: timeout}, exposing(gateway.Config{Routes: feedRoutes}), func(h *core.Host) error {
+		many, _ := requestmany.From(h)
+		_, err := many.AddStream("topic:t,cmd:feed", func(ctx context.Context, _ *core.Request, send func(any) error) (err error) {
+			gateway.SetHeader(ctx, "Link", "</next>")
+			for i := 0; i < count && err == nil; i++ {
+				time.Sleep(timeout / 10)
+				err = send(1)
+			}
+			return err
+		})
+		return err
+	}))
+	got := c.do("GET /feed", "")
+	assert.Equal(t, strings.Repeat("data: 1\n\n", count)+endOfFeed, got.body)
+	assert.Equal(t, []string{"</next>"}, got.header["Link"])
+}

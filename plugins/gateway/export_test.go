@@ -1,0 +1,4 @@
+package gateway
+
+// Buffered returns how many bytes count against max_buffered.
+func (g *Gateway) Buffered() int { return g.budget.Used() }

@@ -1,0 +1,241 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/patchbay-go/patchbay/wildcard"
+)
+
+const (
+	// requestTime bounds a question to JetStream, and one batch of a replay.
+	requestTime = 5 * time.Second
+	retryTime   = 500 * time.Millisecond
+	// quietTime is how long a consumer may be silent before it is checked.
+	quietTime = 2 * time.Second
+	// consumerLife is how long the server keeps a consumer whose reader has gone.
+	consumerLife = 30 * time.Second
+	// maxReplays bounds the consumers that resuming viewers use at once, and maxBatch the bytes that each gathers.
+	maxReplays = 16
+	maxBatch   = 256 << 10
+)
+
+// Store feeds a hub from a stored subject. All viewers share one consumer. One that
+// resumes reads what it missed in batches, and holds no consumer while it is written to.
+type Store struct {
+	js      jetstream.JetStream
+	subject string
+	hub     *Hub
+	frame   Framer
+
+	stream  atomic.Pointer[string] // its name
+	ready   chan struct{}
+	replays chan struct{}
+}
+
+// Framer returns a message's frame and the key of its viewers.
+type Framer func(subject string, body []byte, at Position) (key string, f *Frame)
+
+// NewStore returns the store of a subject, which may hold wildcards and lies within one stream.
+func NewStore(subject string, hub *Hub, frame Framer) *Store {
+	return &Store{subject: subject, hub: hub, frame: frame, ready: make(chan struct{}), replays: make(chan struct{}, maxReplays)}
+}
+
+// Start begins to follow the subject, and tells warn whenever it cannot. The returned function ends that, and waits.
+func (s *Store) Start(js jetstream.JetStream, warn func(error)) (stop func()) {
+	s.js = js
+	ctx, cancel := context.WithCancel(context.Background())
+	var following sync.WaitGroup
+	following.Go(func() {
+		for warned := ""; ctx.Err() == nil; {
+			if err := s.follow(ctx); err != nil && ctx.Err() == nil && err.Error() != warned {
+				warned = err.Error()
+				warn(err)
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(retryTime):
+			}
+		}
+	})
+	return func() { cancel(); following.Wait() }
+}
+
+// Ready is closed once the hub has its first position.
+func (s *Store) Ready() <-chan struct{} { return s.ready }
+
+func (s *Store) isReady() bool {
+	select {
+	case <-s.ready:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *Store) follow(ctx context.Context) error {
+	stream, err := s.find(ctx)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		if !s.isReady() {
+			close(s.ready) // the first publish may make it
+		}
+		return nil
+	} else if err != nil {
+		return err
+	}
+	info := stream.CachedInfo()
+	s.stream.Store(&info.Config.Name)
+	if epoch := epochOf(info); !s.isReady() {
+		s.hub.restart(Position{epoch, info.State.LastSeq})
+		close(s.ready)
+	} else if s.hub.Position().Epoch != epoch {
+		s.hub.restart(Position{Epoch: epoch})
+	}
+	return s.read(ctx, stream, s.subject, s.hub.Position(), func(key string, f *Frame, _ bool) bool {
+		s.hub.Publish(key, f)
+		return true
+	})
+}
+
+func (s *Store) find(ctx context.Context) (jetstream.Stream, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTime)
+	defer cancel()
+	name, err := s.js.StreamNameBySubject(ctx, s.subject)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := s.js.Stream(ctx, name)
+	if err == nil && !slices.ContainsFunc(stream.CachedInfo().Config.Subjects, func(own string) bool { return wildcard.Covers(own, s.subject) }) {
+		err = fmt.Errorf("stream %s holds only a part of %s; list that subject under the publishers' streams.subjects", name, s.subject)
+	}
+	return stream, err
+}
+
+func epochOf(info *jetstream.StreamInfo) uint64 {
+	return uint64(info.Created.UnixMicro()) //nolint:gosec // after 1970
+}
+
+// ErrReplaced means that the stream is no longer the one of the hub's position. The hub is about to drop its viewers.
+var ErrReplaced = errors.New("the stream has been replaced")
+
+// Batch is a part of what a viewer has missed.
+type Batch struct {
+	Frames []*Frame
+	Bytes  int
+	// Gap says that the stream no longer has all that came before the frames.
+	Gap bool
+	// End is where the next batch starts.
+	End Position
+}
+
+// Replay returns the next frames with a key that lie after one position, up to another.
+// The subject is the store's or a narrower one.
+func (s *Store) Replay(ctx context.Context, subject, key string, after, until Position) (b Batch, _ error) {
+	if b.End = after; after.Epoch != until.Epoch {
+		b.End, b.Gap = Position{Epoch: until.Epoch}, after.Epoch != 0
+	}
+	if b.End.Sequence >= until.Sequence {
+		return b, nil
+	}
+	select {
+	case s.replays <- struct{}{}:
+		defer func() { <-s.replays }()
+	case <-ctx.Done():
+		return b, ctx.Err()
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTime)
+	defer cancel()
+	stream, err := s.js.Stream(ctx, *s.stream.Load())
+	if err != nil {
+		return b, err
+	} else if epochOf(stream.CachedInfo()) != until.Epoch {
+		return b, ErrReplaced
+	}
+	b.Gap = b.Gap || stream.CachedInfo().State.FirstSeq > b.End.Sequence+1
+
+	// Most viewers that reconnect have missed nothing, and this question costs less than a consumer.
+	first, err := stream.GetMsg(ctx, b.End.Sequence+1, jetstream.WithGetMsgSubject(subject))
+	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && first.Sequence > until.Sequence {
+		b.End = until
+		return b, nil
+	} else if err != nil {
+		return b, err
+	}
+	start := b.End
+	err = s.read(ctx, stream, subject, start, func(own string, f *Frame, last bool) bool {
+		if own == key && f.At.Sequence <= until.Sequence {
+			b.Frames, b.Bytes = append(b.Frames, f), b.Bytes+f.weight()
+		}
+		if b.End = f.At; last || f.At.Sequence >= until.Sequence {
+			b.End = until
+		}
+		return b.End != until && b.Bytes < maxBatch
+	})
+	if b.End != start {
+		err = nil // the next batch goes on from there
+	}
+	return b, err
+}
+
+var errLost = errors.New("a message was lost on its way from the server")
+
+// read passes the messages after a position to take, in order and with none left out, until
+// take returns false. Last says that the stream has no more for now.
+func (s *Store) read(ctx context.Context, stream jetstream.Stream, subject string, after Position, take func(key string, f *Frame, last bool) bool) error {
+	consumer, err := ask(ctx, func(ctx context.Context) (jetstream.Consumer, error) {
+		return stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+			FilterSubject: subject, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after.Sequence + 1,
+			AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerLife,
+		})
+	})
+	if err != nil {
+		return err
+	}
+	name := consumer.CachedInfo().Name
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), retryTime)
+		defer cancel()
+		_ = stream.DeleteConsumer(ctx, name) // else it expires
+	}()
+	messages, err := consumer.Messages(jetstream.PullMaxBytes(2 * int(max(s.js.Conn().MaxPayload(), maxBatch))))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	defer context.AfterFunc(ctx, messages.Stop)()
+	for count := uint64(0); ; {
+		msg, err := messages.Next(jetstream.NextMaxWait(quietTime))
+		if errors.Is(err, nats.ErrTimeout) {
+			// Nothing else would show that the newest message was lost, or the consumer.
+			if info, err := ask(ctx, consumer.Info); err != nil {
+				return err
+			} else if info.Delivered.Consumer != count {
+				return nil
+			}
+			continue
+		} else if err != nil {
+			return err
+		}
+		meta, err := msg.Metadata()
+		if count++; err != nil || meta.Sequence.Consumer != count {
+			return errLost
+		}
+		if key, f := s.frame(msg.Subject(), msg.Data(), Position{after.Epoch, meta.Sequence.Stream}); !take(key, f, meta.NumPending == 0) {
+			return nil
+		}
+	}
+}
+
+func ask[T any](ctx context.Context, question func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTime)
+	defer cancel()
+	return question(ctx)
+}
