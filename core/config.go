@@ -60,6 +60,9 @@ type Config struct {
 	// JetStreamPrefix starts the subjects of the JetStream API that stores
 	// reservations, as in "$JS.hub.API" for a domain. The default is "$JS.API".
 	JetStreamPrefix string
+	// Lineage is the same for the hosts that replace one another in one process, as in
+	// a reload, so that plugins can carry their work on. The default is the host's ID.
+	Lineage string
 	// Listen opens plugins' sockets. The default is net.Listen.
 	Listen func(network, address string) (net.Listener, error)
 }

@@ -72,6 +72,8 @@ func (h hostDriver) Guard(route driver.Route, name string) (driver.Guard, bool) 
 	return driver.Guard{}, false
 }
 
+func (h hostDriver) Unnamed() bool { return !h.named }
+
 func (h hostDriver) Cancel(key uint64) { h.cancels.Cancel(key) }
 
 func (h hostDriver) Dropped(route driver.Route, n int) {

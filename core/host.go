@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -24,9 +25,10 @@ import (
 
 // Host holds routes and makes calls. It is safe for concurrent use, and runs once.
 type Host struct {
-	cfg  Config
-	self Instance
-	log  limitedLog
+	cfg   Config
+	named bool
+	self  Instance
+	log   limitedLog
 
 	table *table.Table
 	nats  *natsrpc.Transport // nil without a connection
@@ -45,11 +47,13 @@ type Host struct {
 
 // New returns a host that serves nothing until Start.
 func New(cfg Config) (*Host, error) {
+	id, named := rand.Text()[:16], cfg.Name != ""
+	cfg.Lineage = cmp.Or(cfg.Lineage, id)
 	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, ErrInvalid.Withf("%w", err)
 	}
-	h := &Host{cfg: cfg, self: Instance{ID: rand.Text()[:16], Service: cfg.Name}}
+	h := &Host{cfg: cfg, named: named, self: Instance{ID: id, Service: cfg.Name}}
 	h.log.Logger, h.log.limit = cfg.Logger.With("service", cfg.Name), rate.NewLimiter(5, 20)
 	h.table, h.local.host = table.New(h.self), h
 	h.life.calls, h.life.abandon = context.WithCancel(context.Background())

@@ -27,7 +27,7 @@ type options struct {
 	verbatim   bool // it gets the body as it was sent
 	limits     Limits
 	middleware []Middleware
-	notes      map[string]string
+	notes      []driver.Note
 	guards     []driver.Guard
 	types      driver.Types
 
@@ -101,9 +101,7 @@ func Attach(values ...any) Option {
 		for _, value := range values {
 			switch value := value.(type) {
 			case driver.Note:
-				notes := map[string]string{}
-				maps.Copy(notes, o.notes)
-				notes[value.Key], o.notes = value.Value, notes
+				o.notes = append(slices.Clip(o.notes), value)
 			case driver.Types:
 				o.types = value
 			case driver.Guard:

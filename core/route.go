@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -164,10 +163,15 @@ func (r *Route) prepare(late bool) {
 
 // Info describes the route.
 func (r *Route) Info() RouteInfo {
-	o := &r.opts
+	o, notes := &r.opts, map[string]string{}
+	for _, note := range o.notes {
+		if notes[note.Key] = note.Value; note.Current != nil {
+			notes[note.Key] = note.Current()
+		}
+	}
 	return RouteInfo{
 		Pattern: r.pattern.String(), Topic: r.pattern.Topic, Queue: r.group, Listener: r.listener, Broadcast: o.broadcast, Local: o.local,
-		In: o.types.In, Out: o.types.Out, Notes: maps.Clone(o.notes), Guards: slices.Clone(o.guards),
+		In: o.types.In, Out: o.types.Out, Notes: notes, Guards: slices.Clone(o.guards),
 	}
 }
 

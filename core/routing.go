@@ -103,7 +103,10 @@ func (r *routing) recheck(ctx context.Context, m *driver.Message, t table.Target
 	}
 	reply := r.toAnyone(ctx, &only, t)
 	if reply.Undelivered = reply.Err.Same(ErrNotFound) && reply.Err.NotRun; reply.Undelivered {
-		r.nats.Gossip.Compare(ctx, m.Topic)
+		r.nats.Gossip.Compare(ctx, m.Topic) // the topic's hosts have forgotten the reservation, or released it
+		if again, _ := r.table.Lookup(m, m.Reach); again.Row != nil && again.ReservedFor != "" {
+			r.nats.Gossip.Recheck(ctx, again.ReservedFor, m.Topic)
+		}
 	}
 	return reply
 }

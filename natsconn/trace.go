@@ -24,8 +24,8 @@ type Receivers struct {
 	Watchers int
 	// Streams counts the JetStream streams.
 	Streams int
-	// Mapped is set if a server gives the message another subject.
-	Mapped bool
+	// MappedTo is the other subject that a server gives the message, or "".
+	MappedTo string
 	// Hidden is set if the message goes where the trace cannot see.
 	Hidden bool
 }
@@ -44,8 +44,8 @@ func (t *Trace) Add(data []byte) (complete bool) {
 	var report struct {
 		Request struct{ Header nats.Header }
 		Events  []struct {
-			Type, Hop, Sub, Queue, Error string
-			Kind                         int
+			Type, Hop, Sub, Queue, To, Error string
+			Kind                             int
 		}
 	}
 	if t.reported == nil {
@@ -59,7 +59,7 @@ func (t *Trace) Add(data []byte) (complete bool) {
 		case e.Type == "js":
 			t.Streams++
 		case e.Type == "sm":
-			t.Mapped = true
+			t.MappedTo = e.To
 		case e.Error != "" || e.Type == "si" || e.Type == "se":
 			t.Hidden = true
 		case e.Type != "eg":

@@ -25,6 +25,9 @@ type Host interface {
 	// Tap shows every call to see, until the returned function is called.
 	Tap(see Tap) (remove func())
 
+	// Unnamed reports whether the host's name is only the program's file name, which may
+	// change from one build to the next. Nothing that is stored should be named after that.
+	Unnamed() bool
 	// Conn returns the host's connection, or nil.
 	Conn() *natsconn.Conn
 	// CanAnswer reports whether the host may publish to a subject that a caller

@@ -42,7 +42,11 @@ const (
 )
 
 // Note, as the value of core.Attach, describes a route to anyone who asks NATS micro's discovery.
-type Note struct{ Key, Value string }
+type Note struct {
+	Key, Value string
+	// Current, if it is set, gives the value each time that someone asks.
+	Current func() string
+}
 
 // NoteDoc is the key of the Note that core.Doc gives.
 const NoteDoc = "patchbay.doc"

@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"strconv"
 	"strings"
@@ -33,10 +32,7 @@ const (
 	releasedFor = "720h"
 )
 
-const (
-	batch          = 256
-	parallelWrites = 32
-)
+const parallelWrites = 64
 
 // ErrUnusable means that there is no store, or that it failed a moment ago.
 var ErrUnusable = errors.New("reservations cannot be stored")
@@ -52,16 +48,24 @@ type Store struct {
 	health  health
 }
 
-// keyOf ends in the topic, so that permissions can guard it.
-func keyOf(p *pattern.Pattern) string {
-	return keys + strconv.FormatUint(pattern.Digest(p.String()), 16) + "." + wire.Publishable(p.Topic)
+// key starts with the digest of its ending, so that a server finds a topic's keys
+// without a scan. It ends in the topic, so that permissions can guard it.
+func key(name, ending string) string {
+	if wildcard.Has(ending) {
+		return keys + "*." + name + "." + ending
+	}
+	return keys + digest(ending) + "." + name + "." + ending
 }
+
+func keyOf(p *pattern.Pattern) string { return key(digest(p.String()), wire.Publishable(p.Topic)) }
+
+func digest(text string) string { return strconv.FormatUint(pattern.Digest(text), 16) }
 
 // Load returns the claims whose topic overlaps topic.
 func (s *Store) Load(ctx context.Context, topic string) (claims []table.Claim, err error) {
 	err = s.use(ctx, func() error {
 		for _, ending := range append(wire.WildSubjects(topic), topic) {
-			if err := s.read(ctx, keys+"*."+ending, func(c table.Claim, _ string) {
+			if err := s.read(ctx, key("*", ending), func(c table.Claim, _ string) {
 				if wildcard.Overlap(c.Parsed.Topic, topic) {
 					claims = append(claims, c)
 				}
@@ -72,38 +76,6 @@ func (s *Store) Load(ctx context.Context, topic string) (claims []table.Claim, e
 		return nil
 	})
 	return claims, err
-}
-
-// read shows the claims whose key fits a filter, each with its sequence in the stream.
-func (s *Store) read(ctx context.Context, filter string, see func(c table.Claim, sequence string)) error {
-	for next, done := uint64(1), false; !done; {
-		query, _ := json.Marshal(map[string]any{"seq": next, "next_by_subj": filter, "batch": batch}) // only text and numbers
-		err := s.ask(ctx, &nats.Msg{Subject: s.api("DIRECT.GET." + stream), Data: query}, func(msg *nats.Msg) (more bool, _ error) {
-			pending := msg.Header.Get("Nats-Num-Pending")
-			switch status := msg.Header.Get("Status"); status {
-			case "":
-			case "204", "404": // the end of a batch, or nothing at all
-				done = status == "404" || pending == "0"
-				return false, nil
-			default:
-				return false, fmt.Errorf("status %s: %s", status, msg.Header.Get("Description"))
-			}
-			sequence := msg.Header.Get(jetstream.SequenceHeader)
-			n, err := strconv.ParseUint(sequence, 10, 64)
-			next = max(next, n+1)
-			var c table.Claim
-			if json.Unmarshal(msg.Data, &c) == nil && wire.IsName(c.Service) {
-				if c.Parsed, _ = c.Check(); c.Parsed != nil && keyOf(c.Parsed) == msg.Header.Get(jetstream.SubjectHeader) {
-					see(c, sequence)
-				}
-			}
-			return pending != "", err // before version 2.11, a server sends one at a time
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Save stores claims, and shows saved what the store then has for each.
@@ -174,25 +146,27 @@ func (s *Store) request(ctx context.Context, msg *nats.Msg) (jetstream.StreamCon
 		Config jetstream.StreamConfig `json:"config"`
 		Error  *jetstream.APIError    `json:"error"`
 	}
-	err := s.ask(ctx, msg, func(reply *nats.Msg) (bool, error) { return false, json.Unmarshal(reply.Data, &answer) })
+	err := s.ask(ctx, msg, 1, func(reply *nats.Msg) (bool, error) { return false, json.Unmarshal(reply.Data, &answer) })
 	if err == nil && answer.Error != nil {
 		err = answer.Error
 	}
 	return answer.Config, err
 }
 
-// ask sends a request, and gives take its replies for as long as it wants more.
-func (s *Store) ask(ctx context.Context, msg *nats.Msg, take func(*nats.Msg) (more bool, _ error)) error {
+// ask sends a request, and gives take its replies, of which there are at most n, for as long as it wants more.
+func (s *Store) ask(ctx context.Context, msg *nats.Msg, n int, take func(*nats.Msg) (more bool, _ error)) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	replies := make(chan *nats.Msg, 2*batch+2)
+	replies := make(chan *nats.Msg, 2*n)
 	msg.Reply = s.Conn.NewInbox()
 	sub, err := s.Conn.ChanSubscribe(msg.Reply, replies)
 	if err != nil {
 		return err
 	}
 	defer sub.Unsubscribe() //nolint:errcheck // the replies are in
-	err = s.Conn.Check(ctx, func() error { return s.Conn.PublishMsg(msg) }, msg.Subject)
+	mark, look := s.Conn.LastError(), time.NewTicker(10*time.Millisecond)
+	defer look.Stop()
+	err = s.Conn.PublishMsg(msg)
 	for more := true; more && err == nil; {
 		select {
 		case reply := <-replies:
@@ -200,9 +174,18 @@ func (s *Store) ask(ctx context.Context, msg *nats.Msg, take func(*nats.Msg) (mo
 				return nats.ErrNoResponders
 			}
 			more, err = take(reply)
+		case <-look.C:
+			if denied := s.Conn.DeniedSince(&mark); denied != nil && sameUse(denied.Subject, msg.Subject) {
+				return denied
+			}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 	return err
+}
+
+// sameUse lets the denial of one key stand for others, since a connection keeps only its last error.
+func sameUse(a, b string) bool {
+	return a == b || strings.Contains(a, keys) && strings.Contains(b, keys)
 }

@@ -3,6 +3,7 @@ package gossip
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -59,7 +60,16 @@ func (g *Gossip) answerSurvey(topic, to string, silent []peer) {
 	if serves && len(claims) > 0 {
 		g.mention(to, "", g.newReport(opReserved, topic).with(claims))
 	}
-	g.describeMemberships(opFull, topic, to, roster)
+	g.describeMemberships(opFull, topic, to, g.neighbours(roster))
+}
+
+// neighbours returns the peers that follow this host in the order of IDs. The asker
+// waits for them and so for theirs, and no answer has to list everyone.
+func (g *Gossip) neighbours(peers []peer) []peer {
+	const listed = 16
+	slices.SortFunc(peers, func(a, b peer) int { return strings.Compare(a.Host, b.Host) })
+	next := max(slices.IndexFunc(peers, func(p peer) bool { return p.Host > g.Self.ID }), 0)
+	return slices.Concat(peers[next:], peers[:next])[:min(len(peers), listed)]
 }
 
 // describeMemberships reports each of this host's memberships that overlaps topic.

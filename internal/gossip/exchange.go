@@ -17,6 +17,7 @@ type exchange struct {
 	only     string // the op that counts as an answer; with "", any but opReserved
 	wake     chan struct{}
 	nobody   bool
+	notes    int
 	answered map[string]bool // by host
 	roster   map[peer]bool   // who the answers say is there
 }
@@ -37,7 +38,7 @@ func (g *Gossip) newExchange(only string) (x *exchange, done func()) {
 }
 
 func (x *exchange) note(r *report) {
-	if x.only == r.Op || x.only == "" && r.Op != opReserved {
+	if x.notes++; x.only == r.Op || x.only == "" && r.Op != opReserved {
 		x.answered[r.Host] = true
 	}
 	for _, p := range r.Peers {
@@ -65,18 +66,21 @@ func (g *Gossip) wakeExchanges() {
 }
 
 // await waits until done, which runs under the read lock, or until limit. Meanwhile
-// it calls nudge, if there is one, at growing intervals.
+// it calls nudge, if there is one, at growing intervals, but not while answers keep coming:
+// on a busy system that would add to the load that holds up the rest.
 func (g *Gossip) await(ctx context.Context, x *exchange, limit time.Duration, done func() bool, nudge func()) bool {
 	timeout, pause := time.After(limit), tick
-	again := time.After(pause)
+	again, notes := time.After(pause), locked(g, func() int { return x.notes })
 	for !locked(g, done) {
 		select {
 		case <-x.wake:
 		case <-again:
-			if pause = min(2*pause, time.Second); nudge != nil {
+			before := notes
+			if notes = locked(g, func() int { return x.notes }); nudge != nil && notes == before && len(g.in) == 0 {
 				nudge()
-				again = time.After(pause)
+				pause = min(2*pause, time.Second)
 			}
+			again = time.After(pause)
 		case <-timeout:
 			return false
 		case <-ctx.Done():

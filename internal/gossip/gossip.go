@@ -26,6 +26,8 @@ import (
 const (
 	// tick paces heartbeats, expiry and the repeats of an unanswered question.
 	tick = 100 * time.Millisecond
+	// restPerTopic slows that down for a host with thousands of topics, since each round visits them all.
+	restPerTopic = 100 * time.Microsecond
 	// patience is how long a silent host holds up a change, if others can speak for it.
 	patience = 2 * time.Second
 	// missedBeats in a row make a host count as gone.
@@ -124,7 +126,7 @@ func (g *Gossip) Close() {
 func (g *Gossip) run(reconnected chan nats.Status) {
 	ticker := time.NewTicker(min(tick, g.Heartbeat))
 	defer ticker.Stop()
-	for {
+	for restUntil := time.Now(); ; {
 		select {
 		case msg := <-g.in:
 			g.receive(msg)
@@ -132,8 +134,11 @@ func (g *Gossip) run(reconnected chan nats.Status) {
 			g.catchUp()
 			close(done)
 		case now := <-ticker.C:
-			g.catchUp() // a backlog must not pass for silence
-			g.maintain(now)
+			if now.After(restUntil) {
+				g.catchUp() // a backlog must not pass for silence
+				g.maintain(now)
+				restUntil = now.Add(min(time.Duration(locked(g, g.watches.Len))*restPerTopic, g.Heartbeat/4))
+			}
 		case _, open := <-reconnected:
 			if open {
 				g.rejoin()

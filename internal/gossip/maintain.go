@@ -42,7 +42,9 @@ func (g *Gossip) due(now time.Time, connected bool) (beats []*membership, review
 		m := w.membership
 		if m != nil && !now.Before(m.beatAt) {
 			// The first beats come quickly, for hosts that joined elsewhere at the same moment.
-			m.pause = min(3*m.pause, g.Heartbeat)
+			// Among many hosts or topics they come later, since they would be a flood.
+			crowd := len(g.members.Get(w.topic)) + g.watches.Len()/50
+			m.pause = min(max(3*m.pause, time.Duration(crowd)*tick/4), g.Heartbeat)
 			m.beatAt, beats = now.Add(m.pause), append(beats, m)
 		}
 		if m != nil && !now.Before(m.reviewAt) {

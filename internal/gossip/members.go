@@ -17,9 +17,10 @@ type member struct {
 	rev     uint64 // 0 until its routes are known
 	routes  map[string]route
 
-	heard, expires, asked time.Time
-	digest                uint64    // of its reservations
-	compared              [2]uint64 // its digest and this host's, when they last exchanged them
+	heard, expires time.Time
+	pinged, asked  time.Time
+	digest         uint64    // of its reservations
+	compared       [2]uint64 // its digest and this host's, when they last exchanged them
 
 	partial    []route
 	partialRev uint64
@@ -81,10 +82,21 @@ func (g *Gossip) applyPresence(r *report, now time.Time) (current, behind bool) 
 		}
 		m.rev = r.Rev
 	}
-	if behind = r.Rev > m.rev && !r.More && now.Sub(m.asked) > tick; behind {
+	return r.Rev <= m.rev, r.Rev > m.rev && !r.More
+}
+
+// nextQuestion returns what to ask a member whose routes this host lacks, or "". A host answers in
+// order, so the list may still be on its way until a later question is answered. That one is a ping.
+func (m *member) nextQuestion(isAnswer bool, now time.Time) string {
+	switch {
+	case isAnswer && now.Sub(m.asked) > patience:
 		m.asked = now
+		return opAsk
+	case !isAnswer && now.Sub(m.pinged) > tick:
+		m.pinged = now
+		return opPing
 	}
-	return r.Rev <= m.rev, behind
+	return ""
 }
 
 func (g *Gossip) hear(m *member, r *report, now time.Time) {
@@ -121,7 +133,7 @@ func (g *Gossip) applyFull(m *member, r *report) {
 			g.removeRoute(m, text, time.Time{})
 		}
 	}
-	m.rev, m.partial = r.Rev, nil
+	m.rev, m.partial, m.asked = r.Rev, nil, time.Time{}
 	g.wakeExchanges()
 }
 
@@ -173,7 +185,7 @@ func (g *Gossip) Lost(host, subject string) {
 func (g *Gossip) Suspect(host, subject string) {
 	now := time.Now()
 	due := func() *member {
-		if m := g.memberAt(host, subject); m != nil && now.Sub(m.asked) > answerTime {
+		if m := g.memberAt(host, subject); m != nil && now.Sub(m.pinged) > answerTime {
 			return m
 		}
 		return nil
@@ -184,7 +196,7 @@ func (g *Gossip) Suspect(host, subject string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if m := due(); m != nil && g.life.Err() == nil {
-		if m.asked = now; m.expires.After(now.Add(patience)) {
+		if m.pinged = now; m.expires.After(now.Add(patience)) {
 			m.expires = now.Add(patience)
 		}
 		g.running.Go(func() { g.probe(opPing, subject, []peer{m.peer}) })

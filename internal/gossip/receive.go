@@ -37,7 +37,12 @@ func (g *Gossip) receive(msg *nats.Msg) {
 	if x := g.exchanges[msg.Subject]; x != nil && !r.More {
 		x.note(r)
 	}
-	differs := current && g.differs(r)
+	ask := ""
+	if behind {
+		ask = g.member(r.peer).nextQuestion(isAnswer, time.Now())
+	} else if current && g.differs(r) {
+		ask = opSync
+	}
 	var stillHeld *membership
 	if w := g.watches.Get(r.Topic); w != nil && w.membership != nil &&
 		slices.ContainsFunc(r.Remove, func(text string) bool { return w.membership.offers[text].parsed != nil }) {
@@ -48,10 +53,8 @@ func (g *Gossip) receive(msg *nats.Msg) {
 		// A holder that is silent since a removal counts as having been dead by then.
 		g.tell(opBeat, stillHeld)
 	}
-	if behind {
-		g.probe(opAsk, r.Topic, []peer{r.peer})
-	} else if differs {
-		g.probe(opSync, r.Topic, []peer{r.peer})
+	if ask != "" {
+		g.probe(ask, r.Topic, []peer{r.peer})
 	}
 	if current && !isAnswer && r.Host != g.Self.ID && g.CanAnswer(msg.Reply) {
 		g.describeMemberships(opBeat, r.Topic, msg.Reply, nil)

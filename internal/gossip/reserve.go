@@ -131,11 +131,13 @@ func (g *Gossip) load(ctx context.Context, topic string) (found bool) {
 	return len(claims) > 0
 }
 
-// save stores the topic's claims that have changed. What fails is tried again after a heartbeat.
+// save stores the topic's claims that have changed. What fails, or takes too long, is tried again after a heartbeat.
 func (g *Gossip) save(ctx context.Context, topic string) {
 	if !g.Store.Usable() {
 		return
 	}
+	ctx, cancel := context.WithTimeout(ctx, patience+answerTime) // longer than the store waits for one answer
+	defer cancel()
 	own := func(c table.Claim) bool { return !c.Released && c.Born.Equal(g.born) }
 	if claims := g.Table.Unsaved(topic); len(claims) > 0 {
 		_ = g.Store.Save(ctx, claims, own, func(c table.Claim) { g.Table.Merge(c, table.FromStore) })

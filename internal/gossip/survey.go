@@ -15,7 +15,7 @@ const wildWindow = 150 * time.Millisecond
 
 // survey learns who holds what on a topic. If the only hosts there are silent, it waits for them as long as limit.
 func (g *Gossip) survey(ctx context.Context, topic string, limit time.Duration) error {
-	x, done := g.newExchange("")
+	x, done := g.newExchange(opFull)
 	defer done()
 	subject, question := askSubject(topic), g.newReport(opAsk, topic)
 	if err := g.Conn.Check(ctx, func() error { return g.send(subject, x.reply, question) }, subject); err != nil {
@@ -29,7 +29,14 @@ func (g *Gossip) survey(ctx context.Context, topic string, limit time.Duration) 
 		if !known {
 			limit = patience
 		}
-		askAgain := func() { g.mention(subject, x.reply, question) } // the server says if they have gone meanwhile
+		askAgain := func() {
+			// The server says if they have gone meanwhile. If one answers the ping first, it missed the question.
+			op := opPing
+			if locked(g, func() int { return x.notes }) > 0 {
+				op = opAsk
+			}
+			g.mention(subject, x.reply, g.newReport(op, topic))
+		}
 		if (n > 0 || !known) && !g.await(ctx, x, limit, x.settled, askAgain) && ctx.Err() == nil {
 			g.Log.Warn("no host of the topic answered, so a special case that one of them has may be overlooked", "topic", topic, "waited", limit)
 		}
@@ -42,7 +49,7 @@ func (g *Gossip) survey(ctx context.Context, topic string, limit time.Duration) 
 	}
 	g.await(ctx, x, patience, func() bool {
 		return !slices.ContainsFunc(silent(), func(p peer) bool { return x.roster[p] })
-	}, func() { g.probe(opAsk, topic, locked(g, silent)) })
+	}, func() { g.probe(opPing, topic, locked(g, silent)) })
 
 	// The others may not have noticed yet that these are down, so ask what they held.
 	if question.Peers = locked(g, silent); len(question.Peers) > 0 {

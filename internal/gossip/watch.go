@@ -115,7 +115,7 @@ func (g *Gossip) CheckMapping(ctx context.Context, topic string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if found, _ := g.Conn.Receivers(ctx, topic); found.Mapped {
+	if found, _ := g.Conn.Receivers(ctx, topic); found.MappedTo != "" {
 		g.DisableDirect(topic, errors.New("a server maps the subject"))
 	}
 }

@@ -50,7 +50,7 @@ type groupKey struct {
 
 type group struct {
 	subs   natsconn.Subs
-	routes []driver.Route
+	routes map[driver.Route]bool
 }
 
 // listening is a group of listeners, as it was when it last changed.
@@ -87,12 +87,12 @@ func (s *server) eachTopic(routes []driver.Route, count int, do func(*topic, *ch
 		}
 		t, key := s.topics[info.Topic], groupKey{info.Queue, info.Listener}
 		if t.groups[key] == nil {
-			t.groups[key] = &group{}
+			t.groups[key] = &group{routes: map[driver.Route]bool{}}
 		}
 		if g := t.groups[key]; count > 0 {
-			g.routes = append(g.routes, r)
+			g.routes[r] = true
 		} else {
-			g.routes = slices.DeleteFunc(g.routes, func(other driver.Route) bool { return other == r })
+			delete(g.routes, r)
 		}
 		if changes[t] == nil {
 			changes[t] = &change{}
@@ -116,7 +116,7 @@ func (s *server) eachTopic(routes []driver.Route, count int, do func(*topic, *ch
 				delete(t.groups, key)
 				delete(s.listeners, g)
 			} else if key.listener {
-				s.listeners[g] = listening{g.subs, slices.Clone(g.routes)}
+				s.listeners[g] = listening{g.subs, maps.Clone(g.routes)}
 			}
 		}
 		if len(t.groups) == 0 {
@@ -241,7 +241,7 @@ func (s *server) countDropped() {
 	s.mu.Unlock()
 	for _, g := range groups {
 		n := g.subs.Dropped()
-		for _, r := range g.routes {
+		for r := range g.routes {
 			s.Receiver.Dropped(r, n)
 		}
 	}

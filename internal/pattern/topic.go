@@ -52,6 +52,9 @@ type Topics[V any] struct{ all, wild map[string]V }
 // Get returns the value of exactly this topic, or the zero value.
 func (t *Topics[V]) Get(topic string) V { return t.all[topic] }
 
+// Len returns the number of topics.
+func (t *Topics[V]) Len() int { return len(t.all) }
+
 // Set gives a topic its value.
 func (t *Topics[V]) Set(topic string, value V) {
 	if t.all == nil {
@@ -78,7 +81,7 @@ func (t *Topics[V]) Overlapping(topic string) iter.Seq[V] {
 			return
 		}
 		for other, value := range others {
-			if wildcard.Overlap(other, topic) && !yield(value) {
+			if (topic == ">" || wildcard.Overlap(other, topic)) && !yield(value) {
 				return
 			}
 		}

@@ -16,7 +16,7 @@ func readAll(t *testing.T, ext string) map[string]string {
 	files := map[string]string{}
 	require.NoError(t, filepath.WalkDir("../..", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || filepath.Ext(path) != ext {
-			if err == nil && (entry.Name() == "node_modules" || entry.Name() == ".git") {
+			if err == nil && entry.IsDir() && (entry.Name() == "node_modules" || entry.Name() == ".git") {
 				return fs.SkipDir
 			}
 			return err
