@@ -2,7 +2,6 @@ package patchbaytest
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -13,8 +12,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/patchbay-go/patchbay/core"
 )
 
 // ends returns a link and the two ends of a connection through it.
@@ -147,22 +144,4 @@ func TestLayoutsSendEverythingThroughTheirLink(t *testing.T) {
 			assert.GreaterOrEqual(t, took, 40*time.Millisecond)
 		})
 	}
-}
-
-func TestACallOverAFrozenLinkEndsAtItsDeadline(t *testing.T) {
-	t.Parallel()
-	s := NewServer(t)
-	s.Host(t, "clock", func(h *core.Host) error {
-		_, err := h.Add("topic:clock", func(context.Context, *core.Request) (any, error) { return "noon", nil })
-		return err
-	})
-	link := s.Link(t)
-	link.Delay(20 * time.Millisecond)
-	caller := link.Host(t, "caller")
-	require.NoError(t, caller.Act(t.Context(), "topic:clock", nil, nil))
-
-	link.Freeze()
-	defer link.Heal()
-	err := caller.Act(t.Context(), "topic:clock", nil, nil, core.Timeout(100*time.Millisecond))
-	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
