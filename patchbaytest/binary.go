@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -156,9 +157,9 @@ func (c configFile) block(key string) configFile {
 
 // set takes keys and values in turn, and leaves out zero values.
 func (c configFile) set(pairs ...any) configFile {
-	for i := 0; i < len(pairs); i += 2 {
-		if value := pairs[i+1]; !reflect.ValueOf(value).IsZero() {
-			c[pairs[i].(string)] = value
+	for pair := range slices.Chunk(pairs, 2) {
+		if !reflect.ValueOf(pair[1]).IsZero() {
+			c[pair[0].(string)] = pair[1]
 		}
 	}
 	return c

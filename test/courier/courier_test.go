@@ -120,7 +120,7 @@ func TestARelayWithoutThePluginKeepsAKindAndObeysItsTraits(t *testing.T) {
 
 	// For an ordinary act, this Stop would wait for an hour.
 	call := actLater(t.Context(), caller, "topic:post,cmd:wait", asParcel)
-	receive(t, waits)
+	require.NoError(t, receive(t, waits))
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	require.NoError(t, relay.Stop(ctx))
@@ -203,7 +203,7 @@ func TestATransportsCallsKeepLimitsDeadlinesAndCancellation(t *testing.T) {
 	service, caller := overHTTP(t, route("topic:post", waits.handle, core.Limit(core.Limits{Concurrency: 1, Queue: -1})))
 	ctx, cancel := context.WithCancel(t.Context())
 	call := actLater(ctx, caller, "topic:post")
-	receive(t, waits)
+	require.NoError(t, receive(t, waits))
 	require.ErrorIs(t, caller.Act(t.Context(), "topic:post", nil, nil), core.ErrOverloaded)
 	cancel()
 	require.ErrorIs(t, receive(t, call), context.Canceled)

@@ -20,7 +20,7 @@ import (
 // Topic is that of every route.
 const Topic = "tax"
 
-// Peer's exported methods are for net/rpc.
+// Peer is the remote control. Its exported methods are for net/rpc.
 type Peer struct {
 	host    *core.Host
 	many    *requestmany.Many
