@@ -42,7 +42,7 @@ func TestImportRules(t *testing.T) {
 		case "plugins":
 			never(imports, module+"internal/")
 			never(links, fx, module+"app")
-			if name != "plugins/embedded" {
+			if name != "plugins/embedded" && name != "plugins/streaming/streamingtest" {
 				never(links, server)
 			}
 		default:

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/plugins/streaming/internal/reader"
 	"github.com/patchbay-go/patchbay/wildcard"
 )
 
@@ -30,68 +30,82 @@ type Message[T any] struct {
 var messageFields = []string{"data", "subject", "sequence", "time", "deliveries", "attempt"}
 
 // Subscribe acts on each message of a subject as topic:natss.<subject>, with
-// the fields of Message. Success acknowledges it, and an error retries it.
+// the fields of Message. Success acknowledges it, and an error retries it. Without Forward
+// the action is this host's own, and other processes can no longer call it.
 //
 // Before the host starts it only declares the subscription, and Start reports
 // what the server refuses. Ctx bounds the set-up, not the subscription.
 func (s *Streams) Subscribe(ctx context.Context, o Subscription) (_ *Sub, err error) {
 	defer func() { err = nested(err) }()
-	sub, err := s.newSub(o)
+	b := &bridged{streams: s, subject: o.Subject, forward: o.Forward}
+	sub, err := s.newSub(o, nil, b.handle)
 	if err != nil {
 		return nil, err
 	}
 	if strings.TrimSpace(o.Pattern) != "" {
-		sub.fields = "," + o.Pattern
+		b.fields = "," + o.Pattern
 	}
-	sub.pattern = patternOf(o.Subject) + sub.fields
-	if err := checkFields(sub.pattern); err != nil {
+	b.pattern = patternOf(o.Subject) + b.fields
+	fields, err := parseFields(b.pattern)
+	if err != nil {
 		return nil, invalid(fmt.Errorf("subscription to %q: pattern: %w", o.Subject, err))
 	}
-	sub.match = sub.matchBridged
+	if !o.Forward {
+		if err := s.bridges.add(s.host, o.Subject, fields); err != nil {
+			return nil, err
+		}
+	}
 	// The handler is somebody else's route. This listener only makes the subscription show in Host.Routes.
 	ignore := func(context.Context, *core.Request) error { return nil }
 	return s.add(ctx, sub, func(opts []core.RouteOption) (*core.Route, error) {
-		return s.host.On(sub.pattern, ignore, append(opts, core.Queue(sub.id.consumer))...)
+		return s.host.On(b.pattern, ignore, append(opts, core.Queue(sub.Name()))...)
 	})
 }
 
-func checkFields(pattern string) error {
+func parseFields(pattern string) ([]driver.Field, error) {
 	_, fields, err := driver.ParsePattern(pattern)
 	for _, f := range fields {
 		if f.Value == nil || slices.Contains(messageFields, strings.ToLower(f.Key)) {
-			return fmt.Errorf("field %q must be a plain value, and none of %s", f.Key, strings.Join(messageFields, ", "))
+			return nil, fmt.Errorf("field %q must be a plain value, and none of %s", f.Key, strings.Join(messageFields, ", "))
 		}
 	}
-	return err
+	return fields, err
 }
 
-// job runs one attempt at a message, which has until a deadline on the clock of driver.Now.
-type job func(ctx context.Context, deadline time.Duration) error
+// bridged makes acts of a subscription's messages.
+type bridged struct {
+	streams  *Streams
+	subject  string
+	pattern  string // of a message with that very subject
+	fields   string // its part after the topic
+	forward  bool
+	unlisted atomic.Bool // the host may not read the routing table
+}
 
-func (s *Sub) matchBridged(d *Delivery) (job, error) {
-	if len(d.data) == 0 {
-		return nil, errEmpty
+func (b *bridged) handle(_ *Sub, a *reader.Attempt) error {
+	if len(a.Data) == 0 {
+		return errEmpty
 	}
-	if !staysInPlace(d.data) || s.opts.Forward && !json.Valid(d.data) {
-		return nil, errNotJSON
+	if !staysInPlace(a.Data) || b.forward && !json.Valid(a.Data) {
+		return errNotJSON
 	}
-	host, pattern, body := s.streams.host, s.pattern, d.envelope()
-	if d.Subject != s.opts.Subject {
-		pattern = patternOf(d.Subject) + s.fields
+	pattern, body := b.pattern, envelope(a)
+	if a.Subject != b.subject {
+		pattern = patternOf(a.Subject) + b.fields
 	}
-	if s.opts.Forward {
-		return s.forward(pattern, body, d)
+	if b.forward {
+		return b.send(pattern, body, a)
 	}
-	m, err := host.Driver().Match(pattern, body)
+	m, err := b.streams.host.Driver().Match(pattern, body)
 	switch {
 	case errors.Is(err, core.ErrNotFound):
-		return nil, ErrNoHandler.Withf("this host has no action for %s", pattern)
-	case err != nil && !json.Valid(d.data): // the host's error would count bytes of the envelope
-		return nil, errNotJSON
+		return reader.Unreachable{Err: ErrNoHandler.Withf("this host has no action for %s", pattern)}
+	case err != nil && !json.Valid(a.Data): // the host's error would count bytes of the envelope
+		return errNotJSON
 	case err != nil:
-		return nil, ErrParse.Withf("%w", err)
+		return ErrParse.Withf("%w", err)
 	}
-	return s.deliver(m, d), nil
+	return b.streams.deliver(&m, a)
 }
 
 // staysInPlace refuses a body such as `1,"admin":true`, which would add fields
@@ -119,66 +133,52 @@ func staysInPlace(data []byte) bool {
 	return true
 }
 
-func (d *Delivery) envelope() []byte {
-	b := append(make([]byte, 0, len(d.data)+2*len(d.Subject)+176), `{"topic":`...)
-	b = append(append(append(b, quote(topicOf(d.Subject))...), `,"subject":`...), quote(d.Subject)...)
-	b = strconv.AppendUint(append(b, `,"sequence":`...), d.Sequence, 10)
-	b = d.Time.AppendFormat(append(b, `,"time":"`...), time.RFC3339Nano)
-	b = strconv.AppendInt(append(b, `","deliveries":`...), int64(d.Deliveries), 10)
-	b = strconv.AppendInt(append(b, `,"attempt":`...), int64(d.Attempt), 10)
-	return append(append(append(b, `,"data":`...), d.data...), '}')
+func envelope(a *reader.Attempt) []byte {
+	b := append(make([]byte, 0, len(a.Data)+2*len(a.Subject)+176), `{"topic":`...)
+	b = append(append(append(b, quote(topicOf(a.Subject))...), `,"subject":`...), quote(a.Subject)...)
+	b = strconv.AppendUint(append(b, `,"sequence":`...), a.Sequence, 10)
+	b = a.Time.AppendFormat(append(b, `,"time":"`...), time.RFC3339Nano)
+	b = strconv.AppendInt(append(b, `","deliveries":`...), int64(a.Deliveries), 10)
+	b = strconv.AppendInt(append(b, `,"attempt":`...), int64(a.Number), 10)
+	return append(append(append(b, `,"data":`...), a.Data...), '}')
 }
 
-// deliver returns the job that gives a message to its route, and waits while that has no room.
-func (s *Sub) deliver(m driver.Message, d *Delivery) job {
-	return func(ctx context.Context, deadline time.Duration) error {
-		m := m
-		m.Kind, m.Reach, m.Meta, m.Context, m.Deadline = core.KindDurable, driver.Actions|driver.LocalRoutes, d.meta, ctx, deadline
-		for key, value := range d.trace {
-			if m.Header == nil {
-				m.Header = nats.Header{}
-			}
-			m.Header.Set(key, value)
-		}
-		switch err := s.streams.host.Driver().Deliver(m).Err; {
-		case err == nil:
-			return nil
-		case err.NotRun && len(err.Hops) == 0: // the route is busy, or has just been removed
-			return unreachable{ErrNoHandler.Withf("%w", err)}
-		default:
-			return err
-		}
+// send forwards a message to the most specific action of any process.
+func (b *bridged) send(pattern string, body []byte, a *reader.Attempt) error {
+	host := b.streams.host
+	if !host.Conn().IsConnected() {
+		return reader.Unreachable{Err: ErrNoHandler.Withf("the host is not connected")}
 	}
-}
-
-func (s *Sub) forward(pattern string, body []byte, d *Delivery) (job, error) {
-	if !s.streams.conn().IsConnected() {
-		return nil, ErrNoHandler.Withf("the host is not connected")
+	meta, trace, err := contextOf(a)
+	if err == nil {
+		_, err = a.Begin()
+	}
+	if err != nil {
+		return err
 	}
 	opts := []core.CallOption{core.Attach(core.KindDurable)}
-	for key, value := range d.trace {
-		opts = append(opts, core.Header(key, value))
+	for key := range trace {
+		opts = append(opts, core.Header(key, trace.Get(key)))
 	}
-	return func(ctx context.Context, deadline time.Duration) error {
-		ctx, cancel := context.WithTimeout(core.WithAllMeta(ctx, d.meta.All()), deadline-driver.Now())
-		defer cancel()
-		host := s.streams.host
-		// With the topic's routes known the call goes to one instance, whose death is then noticed.
-		if !s.unlisted.Load() && !host.Config().TopicOnly {
-			_, err := host.Driver().Winner(ctx, pattern, nil) // the call has the last word on any failure
-			s.unlisted.Store(errors.Is(err, core.ErrForbidden))
-		}
-		err := host.Act(ctx, pattern, body, nil, opts...)
-		denied := errors.Is(err, core.ErrForbidden) && len(core.AsError(err).Hops) == 0 // by NATS, not by a service
-		if core.NotRun(err) && (denied || errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrNotFound) || errors.Is(err, core.ErrOverloaded)) {
-			return unreachable{ErrNoHandler.Withf("%w", err)}
-		}
+	ctx, cancel := context.WithTimeout(core.WithAllMeta(a, meta.All()), a.TimeLimit())
+	defer cancel()
+	// With the topic's routes known the call goes to one instance, whose death is then noticed.
+	if !b.unlisted.Load() && !host.Config().TopicOnly {
+		_, err := host.Driver().Winner(ctx, pattern, nil) // the call has the last word on any failure
+		b.unlisted.Store(errors.Is(err, core.ErrForbidden))
+	}
+	if err = host.Act(ctx, pattern, body, nil, opts...); !core.NotRun(err) {
 		return err
-	}, nil
+	}
+	denied := errors.Is(err, core.ErrForbidden) && len(core.AsError(err).Hops) == 0 // by NATS, not by a service
+	switch {
+	case errors.Is(err, core.ErrOverloaded) || errors.Is(err, context.DeadlineExceeded):
+		return reader.ErrBusy
+	case denied || errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrNotFound):
+		return reader.Unreachable{Err: ErrNoHandler.Withf("%w", err)}
+	}
+	return err
 }
-
-// unreachable is a call that reached no handler. No handler can return one.
-type unreachable struct{ error }
 
 // PublishInput is the message of the action topic:natss,cmd:publish.
 type PublishInput struct {
@@ -211,7 +211,7 @@ func (s *Streams) addPublishAction() error {
 		if in.ID != "" {
 			opts = append(opts, ID(in.ID))
 		}
-		return s.publish(ctx, in.Subject, core.Raw(in.Data), opts, nil) // its refusals are the action's own
+		return s.publish(ctx, in.Subject, core.Raw(in.Data), opts) // its refusals are the action's own
 	}, opts...)
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"iter"
 	"strconv"
 	"strings"
 	"time"
@@ -13,12 +14,13 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/plugins/streaming/internal/format"
 )
 
 type run = func(context.Context, core.Console) error
 
 var commands = []core.Command{{
-	Name: "streams", Summary: "List durable subscriptions with their lag.", Setup: listCommand,
+	Name: "streams", Summary: "List durable subscriptions with their lag, and pending timers.", Setup: listCommand,
 	Sub: []core.Command{{
 		Name: "dead", Summary: "List, replay or purge dead letters.",
 		Sub: []core.Command{
@@ -26,8 +28,17 @@ var commands = []core.Command{{
 			{Name: "replay", Args: "[ID...]", Summary: "Give dead letters back to the subscriptions that failed.", Setup: changeCommand("replayed", (*Streams).replay)},
 			{Name: "purge", Args: "[ID...]", Summary: "Delete dead letters for good.", Setup: changeCommand("purged", (*Streams).purge)},
 		},
+	}, {
+		Name: "timers", Summary: "List pending timers, in the order in which they were set.", Setup: timersCommand,
+	}, {
+		Name: "move", Args: "SUBJECT FROM TO", Summary: "Hand a group's position and dead letters to another group.", Setup: moveCommand,
 	}},
 }}
+
+// shownTimers is how many timers follow the list of subscriptions.
+const shownTimers = 20
+
+var timerColumns = []string{"TIMER", "ID", "DUE"}
 
 // client has the plugin without the configured subscriptions, which a command must not consume.
 func client(ctx context.Context, c core.Console) (s *Streams, err error) {
@@ -52,7 +63,71 @@ func listCommand(*flag.FlagSet) run {
 		for _, st := range list {
 			rows = append(rows, cells(st.Subject, st.Group, st.Kind, st.Lag, st.InFlight, st.Redelivered, st.DeadLetters, st.Replays))
 		}
-		return c.Print(list, []string{"SUBJECT", "GROUP", "KIND", "LAG", "IN FLIGHT", "REDELIVERED", "DEAD", "REPLAYS"}, rows)
+		if err := c.Print(list, []string{"SUBJECT", "GROUP", "KIND", "LAG", "IN FLIGHT", "REDELIVERED", "DEAD", "REPLAYS"}, rows); err != nil || c.JSON() {
+			return err
+		}
+		timers, more, err := first(s.Timers(ctx, ""), shownTimers)
+		if len(timers) == 0 || err != nil {
+			return err
+		}
+		if fmt.Fprintln(c.Out()); more {
+			defer fmt.Fprintln(c.Err(), `There are more timers; "streams timers" lists them.`)
+		}
+		return c.Print(timers, timerColumns, timerRows(timers))
+	}
+}
+
+// first returns at most limit values, or all for 0, and whether there are more.
+func first[T any](values iter.Seq2[T, error], limit uint) (_ []T, more bool, _ error) {
+	list := []T{}
+	for value, err := range values {
+		if err != nil || limit > 0 && uint(len(list)) == limit {
+			return list, true, err
+		}
+		list = append(list, value)
+	}
+	return list, false, nil
+}
+
+func timerRows(timers []Timer) (rows [][]string) {
+	for _, t := range timers {
+		rows = append(rows, cells(t.Subject, t.ID, t.Due.UTC().Format(time.RFC3339)))
+	}
+	return rows
+}
+
+func timersCommand(flags *flag.FlagSet) run {
+	subject := flags.String("subject", "", "only timers of this subject, which can hold wildcards")
+	limit := flags.Uint("limit", 100, "the most timers to list; 0 for all")
+	return func(ctx context.Context, c core.Console) error {
+		s, err := client(ctx, c)
+		if err != nil {
+			return err
+		}
+		timers, more, err := first(s.Timers(ctx, *subject), *limit)
+		if err != nil {
+			return err
+		} else if more {
+			fmt.Fprintf(c.Err(), "There are more than %d timers; raise --limit to see them.\n", *limit)
+		}
+		return c.Print(timers, timerColumns, timerRows(timers))
+	}
+}
+
+func moveCommand(flags *flag.FlagSet) run {
+	queue := flags.Bool("queue", false, "TO is a queue group")
+	replace := flags.Bool("replace", false, "overwrite a position that TO already has")
+	return func(ctx context.Context, c core.Console) error {
+		s, err := client(ctx, c)
+		if err != nil {
+			return err
+		}
+		h := Handover{Subject: c.Args()[0], From: c.Args()[1], To: c.Args()[2], Queue: *queue, Replace: *replace}
+		floor, err := s.Move(ctx, h)
+		if err != nil {
+			return err
+		}
+		return c.Print(map[string]any{"group": h.To, "after": floor}, []string{"GROUP", "GOES ON AFTER"}, [][]string{cells(h.To, floor)})
 	}
 }
 
@@ -84,17 +159,15 @@ func lettersCommand(flags *flag.FlagSet) run {
 		if err != nil {
 			return err
 		}
-		letters, rows := []DeadLetter{}, [][]string(nil)
-		for l, err := range s.DeadLetters(ctx, f) {
-			if err != nil {
-				return err
-			}
-			if *limit > 0 && uint(len(letters)) == *limit {
-				fmt.Fprintf(c.Err(), "There are more than %d dead letters; raise --limit to see them.\n", *limit)
-				break
-			}
-			letters = append(letters, l)
-			rows = append(rows, cells(l.ID, l.Failed.UTC().Format(time.RFC3339), l.Subject, l.Sequence, l.Group, l.Cause, l.Attempts, clip(l.Reason, 100)))
+		letters, more, err := first(s.DeadLetters(ctx, f), *limit)
+		if err != nil {
+			return err
+		} else if more {
+			fmt.Fprintf(c.Err(), "There are more than %d dead letters; raise --limit to see them.\n", *limit)
+		}
+		var rows [][]string
+		for _, l := range letters {
+			rows = append(rows, cells(l.ID, l.Failed.UTC().Format(time.RFC3339), l.Subject, l.Sequence, l.Group, l.Cause, l.Attempts, format.Clip(l.Reason, 100)))
 		}
 		return c.Print(letters, []string{"ID", "FAILED", "SUBJECT", "SEQUENCE", "GROUP", "CAUSE", "ATTEMPTS", "REASON"}, rows)
 	}

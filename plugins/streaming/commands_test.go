@@ -27,10 +27,12 @@ type console struct {
 }
 
 func (c *console) Args() []string { return c.args }
+func (c *console) JSON() bool     { return false }
+func (c *console) Out() io.Writer { return io.Discard }
 func (c *console) Err() io.Writer { return &c.stderr }
 
 func (c *console) Print(_ any, _ []string, rows [][]string) error {
-	c.rows = rows
+	c.rows = append(c.rows, rows...)
 	return nil
 }
 

@@ -16,9 +16,10 @@ type Config struct {
 	ClientID            string         `json:"client_id" doc:"Scopes durable names. Hosts with one ID share their positions." default:"the service's name"`
 	PublishTimeout      time.Duration  `json:"publish_timeout" default:"30s" doc:"How long a publish waits for the store, with its retries."`
 	MaxPendingPublishes int            `json:"max_pending_publishes" default:"16384" doc:"Asynchronous publishes that can wait for the store."`
+	MaxPendingBytes     core.Size      `json:"max_pending_bytes" default:"16MiB" doc:"Bytes of asynchronous publishes that can wait for the store."`
 	ReportFor           time.Duration  `json:"report_for" default:"5m" doc:"How long a deletion or a loss of messages fails the health check."`
 	Expose              []string       `json:"expose" doc:"Subjects, with wildcards, that other processes can publish to through topic:natss,cmd:publish."`
-	Streams             StreamConfig   `json:"streams" doc:"The streams that the plugin makes. One that exists is never altered."`
+	Streams             StreamConfig   `json:"streams" doc:"The streams that the plugin makes. Someone else's stream is never altered."`
 	Subscriptions       []Subscription `json:"subscriptions" doc:"Subjects to bridge to patterns."`
 }
 
@@ -26,7 +27,7 @@ type Config struct {
 type StreamConfig struct {
 	Subjects        []string      `json:"subjects" doc:"Wildcard subjects that get one stream each. Any other subject gets a stream of its own."`
 	Replicas        int           `json:"replicas" default:"3, or as many as the cluster allows" doc:"Copies of each stream."`
-	MaxBytes        core.Size     `json:"max_bytes" default:"no limit" doc:"Size at which a stream refuses new messages."`
+	MaxBytes        core.Size     `json:"max_bytes" default:"no limit" doc:"Size at which a stream drops its oldest handled messages, or else refuses new ones."`
 	MaxMessages     int64         `json:"max_messages" default:"no limit" doc:"Count at which a stream refuses new messages."`
 	MaxAge          time.Duration `json:"max_age" default:"no limit" doc:"Age at which messages are dropped, read or not."`
 	DuplicateWindow time.Duration `json:"duplicate_window" default:"2m" doc:"How long a stream remembers message IDs."`
@@ -34,11 +35,11 @@ type StreamConfig struct {
 
 const maxReplicas = 5
 
-func (c Config) withDefaults(service string) (Config, error) {
+func (c Config) withDefaults() (Config, error) {
 	s := c.Streams
 	errs := []error{
 		notNegative("publish_timeout", c.PublishTimeout), notNegative("max_pending_publishes", c.MaxPendingPublishes),
-		notNegative("report_for", c.ReportFor), checkName("client_id", c.ClientID),
+		notNegative("max_pending_bytes", c.MaxPendingBytes), notNegative("report_for", c.ReportFor), checkName("client_id", c.ClientID),
 		notNegative("streams.max_bytes", s.MaxBytes), notNegative("streams.max_messages", s.MaxMessages),
 		notNegative("streams.max_age", s.MaxAge), notNegative("streams.duplicate_window", s.DuplicateWindow),
 	}
@@ -56,7 +57,7 @@ func (c Config) withDefaults(service string) (Config, error) {
 			errs = append(errs, fmt.Errorf("streams.subjects %q and %q overlap", s.Subjects[j], subject))
 		}
 	}
-	c.ClientID = cmp.Or(c.ClientID, service)
+	c.MaxPendingBytes = cmp.Or(c.MaxPendingBytes, 16<<20)
 	c.PublishTimeout = cmp.Or(c.PublishTimeout, 30*time.Second)
 	c.MaxPendingPublishes = cmp.Or(c.MaxPendingPublishes, 16384)
 	c.ReportFor = cmp.Or(c.ReportFor, 5*time.Minute)

@@ -43,6 +43,7 @@ func serverURL(dir string) string {
 }
 
 func TestWhatTheServerForgetsDoesNotRunAgain(t *testing.T) {
+	patchbaytest.NeedsServer(t, "2.14", "resetting a consumer")
 	w := newWorld(t)
 	s := w.service("a")
 	got, _ := s.collect(streaming.Subscription{AckWait: time.Second})
@@ -67,6 +68,7 @@ func TestWhatTheServerForgetsDoesNotRunAgain(t *testing.T) {
 }
 
 func TestProofServerIsKilled(t *testing.T) {
+	patchbaytest.NeedsGoAPI(t)
 	t.Parallel()
 	for _, subscribers := range []int{1, 2} {
 		dir, port, top := t.TempDir(), strconv.Itoa(patchbaytest.Port(t)), t

@@ -7,6 +7,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/plugins/streaming/internal/reader"
 	"github.com/patchbay-go/patchbay/wildcard"
 )
 
@@ -38,7 +39,25 @@ func (e *Event[T]) PublishAsync(ctx context.Context, host *core.Host, event T, o
 	return s.PublishAsync(ctx, e.subject, event, opts...)
 }
 
-// On handles the event with the default Subscription.
+// Cancel removes a pending timer, as Streams.Cancel does.
+func (e *Event[T]) Cancel(ctx context.Context, host *core.Host, id string) error {
+	s, err := of(host)
+	if err != nil {
+		return nested(err)
+	}
+	return s.Cancel(ctx, e.subject, id)
+}
+
+// Group is an option for On that sets Subscription.Group. A handler that names its group keeps
+// its position when it moves to another service, and can share a process with another of the same event.
+func Group(name string) core.RouteOption { return groupOption{core.Attach(), name} }
+
+type groupOption struct {
+	core.RouteOption
+	name string
+}
+
+// On handles the event with the default Subscription, or with a Group.
 func (e *Event[T]) On(host *core.Host, handle func(context.Context, T) error, opts ...core.RouteOption) (*Sub, error) {
 	return e.Subscribe(context.Background(), host, Subscription{}, handle, opts...)
 }
@@ -61,28 +80,35 @@ func (e *Event[T]) Subscribe(ctx context.Context, host *core.Host, o Subscriptio
 	case o.Pattern != "" || o.Forward:
 		return nil, core.ErrInvalid.Withf("only a bridged subscription can have Pattern or Forward")
 	}
-	sub, err := s.newSub(o)
+	for _, opt := range opts {
+		if named, ok := opt.(groupOption); ok {
+			if o.Group = named.name; o.Group == "" {
+				return nil, core.ErrInvalid.Withf("the group's name is empty")
+			}
+		}
+	}
+	topic := topicOf(o.Subject)
+	sub, err := s.newSub(o, reflect.TypeFor[T](), func(sub *Sub, a *reader.Attempt) error {
+		m := driver.Message{Topic: topic, Body: a.Data, Route: sub.route}
+		if a.Subject != o.Subject {
+			m.Topic = topicOf(a.Subject)
+		}
+		return s.deliver(&m, a)
+	})
 	if err != nil {
 		return nil, err
 	}
-	topic := topicOf(o.Subject)
-	sub.match = func(d *Delivery) (job, error) {
-		m := driver.Message{Topic: topic, Body: d.data, Route: sub.route}
-		if d.Subject != o.Subject {
-			m.Topic = topicOf(d.Subject)
-		}
-		return sub.deliver(m, d), nil
-	}
-	// The second field keeps bridged messages, and other subscriptions, off this route.
-	pattern := patternOf(o.Subject) + ",consumer:" + quote(sub.id.consumer)
+	// The consumer keeps bridged messages, and other subscriptions, off this route. With
+	// a cmd, it is no special case of a bridged action, whose guards it would inherit.
+	pattern := patternOf(o.Subject) + ",cmd:stored,consumer:" + quote(sub.Name())
 	return s.add(ctx, sub, func(own []core.RouteOption) (*core.Route, error) {
 		return host.Add(pattern, func(ctx context.Context, req *core.Request) (any, error) {
 			event, err := decode[T](req)
 			if err != nil {
 				return nil, err
 			}
-			if d := DeliveryFrom(ctx); d != nil && d.sub == sub {
-				d.decoded = true
+			if a := reader.AttemptFrom(ctx); a != nil {
+				a.Decoded = true
 			}
 			return nil, handle(ctx, event)
 		}, append(append(own, core.Attach(driver.Types{In: reflect.TypeFor[T](), Out: nil})), opts...)...)

@@ -261,6 +261,7 @@ func TestRetentionThatPassesUnreadMessagesIsReported(t *testing.T) {
 				if when == "away" {
 					require.NoError(t, sub.Close(t.Context()))
 				} else if cfg.MaxMsgs > 0 {
+					patchbaytest.NeedsServer(t, "2.11", "pausing a consumer")
 					_, err := stream.PauseConsumer(t.Context(), s.statuses()[0].Consumer, time.Now().Add(time.Hour))
 					require.NoError(t, err)
 				}

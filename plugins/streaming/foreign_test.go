@@ -44,9 +44,10 @@ func TestSettingsOfSomeoneElsesStream(t *testing.T) {
 	s := w.service("a")
 	_, err := s.Subscribe(t.Context(), streaming.Subscription{Subject: "old.a"})
 	require.ErrorContains(t, err, "under other subjects")
-	_, err = s.Subscribe(t.Context(), streaming.Subscription{Subject: "numbers"})
+	_, err = s.Subscribe(t.Context(), streaming.Subscription{Subject: "numbers", MaxInFlight: 1024})
 	require.ErrorContains(t, err, "max_in_flight is 1024")
-	got, _ := s.collect(streaming.Subscription{MaxInFlight: 100})
+	assert.Empty(t, s.statuses())
+	got, _ := s.collect(streaming.Subscription{}) // the default fits the limit
 	s.send(1, 3)
 	assert.Equal(t, span(1, 3), got.await(t, 3))
 }

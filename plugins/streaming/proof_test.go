@@ -190,6 +190,7 @@ func TestProofServerRestarts(t *testing.T) {
 }
 
 func TestProofClusterLosesItsLeader(t *testing.T) {
+	patchbaytest.NeedsGoAPI(t)
 	t.Parallel()
 	cluster := patchbaytest.NewCluster(t)
 	r := newTrial(world{T: t, server: cluster[0]}.service("source"), cluster.URL())

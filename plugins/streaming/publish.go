@@ -2,11 +2,15 @@ package streaming
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -15,6 +19,8 @@ import (
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/plugins/streaming/internal/format"
+	"github.com/patchbay-go/patchbay/plugins/streaming/internal/store"
 )
 
 // Ack says where a message is stored.
@@ -29,22 +35,35 @@ type Ack struct {
 type PublishOption func(*publication) error
 
 type publication struct {
-	id     string
-	header nats.Header
-	sent   func() // called once the message has its place in the order
+	subject string
+	body    []byte
+	due     time.Time // zero unless it is a timer
+	id      string
+	random  string // stands in for a missing ID
+	header  nats.Header
+	sent    func() // called once the message has its place in the order
 }
 
-const maxID = 255
+const (
+	maxID = 255
+	// headroom is what a message leaves of max_payload, for the envelope in which it may be forwarded.
+	headroom = 4 << 10
+)
 
 // ID names a message. Within the stream's duplicate window, a second one with
 // that ID and subject is acknowledged but not stored.
 func ID(id string) PublishOption {
 	return func(p *publication) error {
-		if p.id = id; id == "" || len(id) > maxID || !isHeaderValue(id) {
-			return fmt.Errorf("a message ID must have 1 to %d bytes, on one line, with no space at either end", maxID)
-		}
-		return nil
+		p.id = id
+		return checkID(id)
 	}
+}
+
+func checkID(id string) error {
+	if id == "" || len(id) > maxID || !isHeaderValue(id) {
+		return fmt.Errorf("a message ID must have 1 to %d bytes, on one line, with no space at either end", maxID)
+	}
+	return nil
 }
 
 // Header stores a header with the message.
@@ -52,11 +71,14 @@ func Header(key, value string) PublishOption {
 	return func(p *publication) error {
 		switch {
 		case key == "" || strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }):
-			return fmt.Errorf("%q cannot name a header", clip(key, maxID))
-		case isCredential(key) || hasPrefixFold(key, "Nats-") || hasPrefixFold(key, "Patchbay-"):
+			return fmt.Errorf("%q cannot name a header", format.Clip(key, maxID))
+		case format.IsReserved(key):
 			return fmt.Errorf("header %s is reserved", key)
 		case !isHeaderValue(value):
 			return fmt.Errorf("header %s must be one line, with no space at either end", key)
+		}
+		if p.header == nil {
+			p.header = nats.Header{}
 		}
 		p.header.Set(key, value)
 		return nil
@@ -74,7 +96,7 @@ func isHeaderValue(text string) bool {
 // After context.DeadlineExceeded the message may or may not be stored. Publish
 // it again with the same ID to have it once.
 func (s *Streams) Publish(ctx context.Context, subject string, value any, opts ...PublishOption) (Ack, error) {
-	ack, err := s.publish(ctx, subject, value, opts, nil)
+	ack, err := s.publish(ctx, subject, value, opts)
 	return ack, nested(err)
 }
 
@@ -100,18 +122,29 @@ func failed(err error) *Receipt {
 	return r
 }
 
-// PublishAsync is Publish that returns once the message is on its way. It
-// blocks while MaxPendingPublishes others wait, and ctx can end only that wait.
+// PublishAsync is Publish that returns once the message is on its way. It blocks while
+// MaxPendingPublishes others, or MaxPendingBytes, wait, and ctx can end only that wait.
 // Messages are stored in the order of the calls, unless one has to be sent again.
 func (s *Streams) PublishAsync(ctx context.Context, subject string, value any, opts ...PublishOption) *Receipt {
+	p, err := prepare(subject, value, opts)
+	if err != nil {
+		return failed(err)
+	}
+	size := min(int64(len(p.body)+format.HeaderSize(p.header)), int64(s.cfg.MaxPendingBytes))
 	if err := s.pending.Acquire(ctx, 1); err != nil {
 		return failed(core.AsError(err))
 	}
+	if err := s.pendingBytes.Acquire(ctx, size); err != nil {
+		s.pending.Release(1)
+		return failed(core.AsError(err))
+	}
 	r, sent := &Receipt{done: make(chan struct{})}, make(chan struct{})
+	p.sent = sync.OnceFunc(func() { close(sent) })
 	go func() {
 		defer s.pending.Release(1)
+		defer s.pendingBytes.Release(size)
 		defer close(r.done)
-		r.ack, r.err = s.publish(context.WithoutCancel(ctx), subject, value, opts, sync.OnceFunc(func() { close(sent) }))
+		r.ack, r.err = s.send(context.WithoutCancel(ctx), p)
 	}()
 	select {
 	case <-sent:
@@ -120,16 +153,61 @@ func (s *Streams) PublishAsync(ctx context.Context, subject string, value any, o
 	return r
 }
 
-func (s *Streams) publish(ctx context.Context, subject string, value any, opts []PublishOption, sent func()) (Ack, error) {
-	p := publication{header: nats.Header{}, sent: sent}
-	body, err := p.prepare(subject, value, opts)
-	if err != nil {
-		return Ack{}, invalid(err)
+// Check returns the error with which Publish would refuse a subject, or a message with
+// that many bytes of body, headers and metadata. It asks the server nothing.
+func (s *Streams) Check(subject string, size int) error {
+	return nested(cmp.Or(invalid(checkLiteral(subject)), s.checkSize(size)))
+}
+
+func (s *Streams) checkSize(size int) error {
+	most := int(s.host.Config().MaxPayload)
+	if nc := s.host.Conn(); nc != nil {
+		most = cmp.Or(int(nc.MaxPayload()), most)
 	}
-	var ack Ack
-	m := driver.Message{Kind: core.KindDurable, Topic: topicOf(subject), Pattern: patternOf(subject), Body: body, Deadline: driver.Now() + min(s.cfg.PublishTimeout, math.MaxInt64/4)}
+	if limit := most - min(headroom, most/4); size > limit {
+		return core.ErrTooLarge.Withf("the message has %d bytes with its headers, and max_payload leaves room for %d", size, limit)
+	}
+	return nil
+}
+
+func (s *Streams) publish(ctx context.Context, subject string, value any, opts []PublishOption) (Ack, error) {
+	p, err := prepare(subject, value, opts)
+	if err != nil {
+		return Ack{}, err
+	}
+	return s.send(ctx, p)
+}
+
+func prepare(subject string, value any, opts []PublishOption) (*publication, error) {
+	p, err := &publication{subject: subject}, checkLiteral(subject)
+	for _, opt := range opts {
+		err = errors.Join(err, opt(p))
+	}
+	if err != nil {
+		return nil, invalid(err)
+	}
+	if raw, ok := value.(core.Raw); ok {
+		p.body = bytes.Clone(raw) // it may be sent after the call has returned
+	} else if p.body, err = codec.Marshal(value); err != nil {
+		return nil, invalid(fmt.Errorf("the payload cannot be encoded: %w", err))
+	}
+	if p.id == "" {
+		p.random = nuid.Next()
+	}
+	return p, nil
+}
+
+// send takes a publication through the calling side's middleware. That may
+// repeat the call: the message keeps its ID, and is stored once.
+func (s *Streams) send(ctx context.Context, p *publication) (Ack, error) {
+	var ack store.Ack
+	m := driver.Message{
+		Kind: core.KindDurable, Topic: topicOf(p.subject), Pattern: patternOf(p.subject), Body: p.body,
+		Deadline: driver.Now() + min(s.cfg.PublishTimeout, math.MaxInt64/4),
+	}
 	reply := s.host.Driver().Send(ctx, m, func(ctx context.Context, m driver.Message) (reply driver.Reply) {
-		if ack, err = s.send(ctx, subject, &m, &p); err != nil {
+		var err error
+		if ack, err = s.put(ctx, p, &m); err != nil {
 			reply.Err = core.AsError(err)
 		}
 		return reply
@@ -137,63 +215,51 @@ func (s *Streams) publish(ctx context.Context, subject string, value any, opts [
 	if reply.Err != nil {
 		return Ack{}, reply.Err
 	}
-	return ack, nil
+	return Ack{ack.Stream, ack.Sequence, ack.Duplicate && p.id != ""}, nil
 }
 
-func (p *publication) prepare(subject string, value any, opts []PublishOption) ([]byte, error) {
-	if err := checkSubject(subject); err != nil {
-		return nil, err
+func (s *Streams) put(ctx context.Context, p *publication, m *driver.Message) (none store.Ack, _ error) {
+	header := p.headerFor(m)
+	size := format.HeaderSize(header)
+	if size > format.MaxHeaders {
+		return none, core.ErrTooLarge.Withf("the headers and metadata have %d bytes, and the limit is %d", size, format.MaxHeaders)
 	}
-	if isWild(subject) {
-		return nil, fmt.Errorf("cannot publish to the wildcard %q", subject)
+	if err := cmp.Or(s.ready(), s.checkSize(size+len(m.Body))); err != nil {
+		return none, err
 	}
-	for _, opt := range opts {
-		if err := opt(p); err != nil {
-			return nil, err
+	t, err := s.store.StreamFor(ctx, p.subject)
+	switch {
+	case err != nil:
+		return none, err
+	case !p.due.IsZero():
+		timer := format.Timer{Subject: p.subject, ID: cmp.Or(p.id, p.random), Due: p.due, Header: header, Data: m.Body}
+		if limit := int(t.Config.MaxMsgSize); limit > 0 && timer.Fired().Size() > limit {
+			return none, core.ErrTooLarge.Withf("stream %s takes messages of at most %d bytes", t.Config.Name, limit)
 		}
+		return s.timers.Set(ctx, timer, t.Config.Name, p.sent)
+	case p.id == "":
+		header.Set(jetstream.MsgIDHeader, p.random)
+	case t.Config.Duplicates == 0:
+		return none, core.ErrInvalid.Withf("stream %s has no duplicate window, so it cannot honour an ID; give it one", t.Config.Name)
+	default:
+		header.Set(jetstream.MsgIDHeader, format.StoredID(p.id, p.subject, &t.Config))
 	}
-	if raw, ok := value.(core.Raw); ok {
-		return bytes.Clone(raw), nil // it may be sent after the call has returned
-	}
-	body, err := codec.Marshal(value)
-	if err != nil {
-		return nil, fmt.Errorf("the payload cannot be encoded: %w", err)
-	}
-	return body, nil
+	return s.store.Put(ctx, &nats.Msg{Subject: p.subject, Header: header, Data: m.Body}, p.sent)
 }
 
-// send is the inner end of the calling side's middleware, which may run it
-// more than once: the message keeps its ID, and is stored once.
-func (s *Streams) send(ctx context.Context, subject string, req *driver.Message, p *publication) (Ack, error) {
-	if err := s.ready(); err != nil {
-		return Ack{}, err
-	}
-	msg := &nats.Msg{Subject: subject, Data: req.Body, Header: make(nats.Header, len(p.header)+1)}
-	for key, values := range p.header {
-		msg.Header[key] = values
-	}
-	for _, key := range traceHeaders {
-		if values := req.Header[key]; values != nil {
-			msg.Header[key] = values
+// headerFor returns the publication's own headers, with the trace context and the metadata of its call.
+func (p *publication) headerFor(m *driver.Message) nats.Header {
+	header := make(nats.Header, len(p.header)+1)
+	maps.Copy(header, p.header)
+	for _, key := range format.TraceHeaders {
+		if values := m.Header[key]; values != nil {
+			header[key] = values
 		}
 	}
-	if req.Meta != "" {
-		text := encodeMeta(req.Meta.All())
-		if text != "" {
-			msg.Header.Set(headerMeta, text)
+	if m.Meta != "" {
+		if text := format.EncodeMeta(m.Meta.All()); text != "" {
+			header.Set(format.HeaderMeta, text)
 		}
 	}
-	if p.id != "" {
-		t, err := s.streamFor(ctx, subject)
-		if err != nil {
-			return Ack{}, err
-		}
-		msg.Header.Set(jetstream.MsgIDHeader, storedID(p.id, subject, t.config.Subjects))
-	} else if msg.Header[jetstream.MsgIDHeader] == nil {
-		p.header.Set(jetstream.MsgIDHeader, nuid.Next())
-		msg.Header[jetstream.MsgIDHeader] = p.header[jetstream.MsgIDHeader]
-	}
-	ack, err := s.store(ctx, msg, p.sent)
-	ack.Duplicate = ack.Duplicate && p.id != ""
-	return ack, err
+	return header
 }

@@ -182,7 +182,9 @@ func TestBatchedPublishesGetTheirOwnAnswers(t *testing.T) {
 		require.Equal(t, strconv.FormatUint(pair[1], 10), string(msg.Data))
 		batched += len(msg.Header["Nats-Batch-Id"])
 	}
-	assert.Positive(t, batched)
+	if patchbaytest.ServerIsAtLeast(t, "2.12") {
+		assert.Positive(t, batched)
+	}
 }
 
 func TestBadInputIsNamed(t *testing.T) {

@@ -45,7 +45,7 @@ func TestStopEndsASubscribeThatWaitsForTheServer(t *testing.T) {
 		_, err := s.Subscribe(t.Context(), streaming.Subscription{Subject: "news"})
 		result <- err
 	}()
-	waitFor(t, "the set-up to begin", func() bool { return s.host.Conn().NumSubscriptions() >= before+2 })
+	waitFor(t, "the set-up to begin", func() bool { return s.host.Conn().NumSubscriptions() > before })
 	require.NoError(t, s.host.Stop(t.Context()))
 	assert.ErrorContains(t, <-result, "the host has stopped")
 }

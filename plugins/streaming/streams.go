@@ -9,12 +9,15 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/plugins/streaming/internal/health"
+	"github.com/patchbay-go/patchbay/plugins/streaming/internal/store"
+	"github.com/patchbay-go/patchbay/plugins/streaming/internal/timers"
 )
 
 const pluginID = "streaming"
@@ -33,14 +36,14 @@ type Streams struct {
 	cfg  Config
 
 	// Set by the Start hook, which then closes started.
-	js        jetstream.JetStream
-	apiPrefix string
-	started   chan struct{}
+	store   *store.Store
+	timers  *timers.Timers
+	started chan struct{}
 
-	catalog  catalog
-	writer   writer
-	pending  *semaphore.Weighted // asynchronous publishes
-	suspects *semaphore.Weighted // messages that may have ended a process run one at a time
+	timerHealth           *health.Status
+	bridges               bridges
+	pending, pendingBytes *semaphore.Weighted // of asynchronous publishes
+	suspects              *semaphore.Weighted // messages that may have ended a process run one at a time
 
 	mu           sync.Mutex
 	subs         []*Sub
@@ -49,13 +52,14 @@ type Streams struct {
 
 // New adds the plugin to a host that has not started.
 func New(host *core.Host, cfg Config) (*Streams, error) {
-	cfg, err := cfg.withDefaults(host.Name())
+	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, err
 	}
 	s := &Streams{
 		host: host, cfg: cfg, started: make(chan struct{}),
-		pending: semaphore.NewWeighted(int64(cfg.MaxPendingPublishes)), suspects: semaphore.NewWeighted(1),
+		pending: semaphore.NewWeighted(int64(cfg.MaxPendingPublishes)), pendingBytes: semaphore.NewWeighted(int64(cfg.MaxPendingBytes)),
+		suspects: semaphore.NewWeighted(1), timerHealth: health.New(host.Logger(), cfg.ReportFor),
 	}
 	if err := core.Decorate(host, s); err != nil {
 		return nil, err
@@ -69,7 +73,10 @@ func New(host *core.Host, cfg Config) (*Streams, error) {
 		}
 	}
 	host.AddCheck(pluginID, s.health)
-	return s, host.Hook(core.Hook{Name: pluginID, Route: s.refuseCollision, Start: s.start, Open: s.openAll, Close: s.closeAll, Stop: s.stop})
+	return s, host.Hook(core.Hook{
+		Name: pluginID, Start: s.start, Open: s.openAll, Close: s.closeAll, Stop: s.stop,
+		Route: s.admitRoute, Serve: s.serving, Stage: driver.StageAuthorize, Blind: true,
+	})
 }
 
 // From returns the host's plugin.
@@ -82,25 +89,38 @@ func of(host *core.Host) (*Streams, error) {
 	return nil, core.ErrUnavailable.Withf("the host of %q lacks the plugin %q", host.Name(), pluginID)
 }
 
-func (s *Streams) start(context.Context) (err error) {
-	nc := s.host.Conn()
-	if nc == nil {
+func (s *Streams) start(ctx context.Context) (err error) {
+	if s.host.Conn() == nil {
 		return errors.New("the host has no NATS connection")
 	}
 	where, _ := core.Decoration[connect.JetStream](s.host)
-	prefix := cmp.Or(where.APIPrefix, jetstream.DefaultAPIPrefix)
+	prefix, want := cmp.Or(where.APIPrefix, jetstream.DefaultAPIPrefix), s.cfg.Streams
 	if where.Domain != "" {
 		prefix = "$JS." + where.Domain + ".API"
 	}
-	s.apiPrefix = strings.TrimSuffix(prefix, ".") + "."
-	if s.js, err = jetstream.NewWithAPIPrefix(nc, s.apiPrefix); err != nil {
+	s.store, err = store.Open(s.host.Driver().Conn(), prefix, store.Config{
+		Subjects: want.Subjects, Replicas: want.Replicas, MaxBytes: int64(want.MaxBytes), MaxMessages: want.MaxMessages,
+		MaxAge: want.MaxAge, DuplicateWindow: want.DuplicateWindow, Check: s.checkUnserved, Log: s.host.Logger(),
+	})
+	if err != nil {
 		return err
 	}
-	if err := s.writer.start(nc); err != nil {
+	if err := s.store.Widen(ctx); err != nil {
+		s.store.Close()
 		return err
 	}
+	s.timers = timers.Start(s.store, s.timerHealth, s.streamsRead)
 	close(s.started)
 	return nil
+}
+
+func (s *Streams) streamsRead() (names []string) {
+	for _, sub := range s.list() {
+		if name := sub.reader.Stream(); name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func (s *Streams) ready() error {
@@ -119,7 +139,7 @@ func (s *Streams) openAll(ctx context.Context) error {
 	s.mu.Unlock()
 	// A wildcard's stream must exist before a subject within it can get its own.
 	breadth := func(sub *Sub) int {
-		return strings.Count(sub.opts.Subject, "*") + maxSubject*strings.Count(sub.opts.Subject, ">")
+		return strings.Count(sub.subject, "*") + maxSubject*strings.Count(sub.subject, ">")
 	}
 	slices.SortStableFunc(subs, func(a, b *Sub) int { return breadth(b) - breadth(a) })
 	for _, sub := range subs {
@@ -145,7 +165,8 @@ func (s *Streams) closeAll(ctx context.Context) error {
 }
 
 func (s *Streams) stop(ctx context.Context) error {
-	defer s.writer.stop()
+	defer s.store.Close()
+	defer s.timers.Stop(ctx)
 	all := int64(s.cfg.MaxPendingPublishes)
 	if err := s.pending.Acquire(ctx, all); err != nil {
 		return fmt.Errorf("some asynchronous publishes may not be stored: %w", err)
@@ -161,11 +182,10 @@ func (s *Streams) list() []*Sub {
 }
 
 func (s *Streams) health(context.Context) error {
-	var errs []error
+	ready, err := s.timerHealth.Current()
 	for _, sub := range s.list() {
-		errs = append(errs, sub.Err())
+		fine, problem := sub.status()
+		ready, err = ready && fine, errors.Join(err, problem)
 	}
-	return errors.Join(errs...)
+	return err
 }
-
-func (s *Streams) conn() *nats.Conn { return s.host.Conn() }
