@@ -57,6 +57,8 @@ func New(cfg Config) (*Host, error) {
 	h.log.Logger, h.log.limit = cfg.Logger.With("service", cfg.Name), rate.NewLimiter(5, 20)
 	h.table, h.local.host = table.New(h.self), h
 	h.life.calls, h.life.abandon = context.WithCancel(context.Background())
+	h.life.changes, h.life.interrupt = context.WithCancel(context.Background())
+	h.life.mu, h.routes.change = make(turn, 1), make(turn, 1)
 	h.relays.Open(relayLimits, &h.workers)
 	if cfg.Conn != nil {
 		h.nats = h.newNATS(&natsconn.Conn{Conn: cfg.Conn})

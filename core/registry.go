@@ -31,7 +31,7 @@ type registry struct {
 	hasLocal atomic.Bool
 
 	// change orders the changes of routes, which can take long. It is taken before mu.
-	change           sync.Mutex
+	change           turn
 	entered, serving bool     // a new route goes into the table, and to its transport
 	removed          []*Route // with calls still running
 
@@ -118,7 +118,7 @@ func (h *Host) register(r *Route) error {
 	if err := g.rekey(r, routeKey{}); err != nil || !g.entered {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(h.life.calls, changeTime)
+	ctx, cancel := context.WithTimeout(h.life.changes, changeTime)
 	defer cancel()
 	err := h.enter(ctx, []*Route{r})
 	if err == nil && g.serving {
@@ -242,8 +242,12 @@ func (h *Host) withdraw(ctx context.Context, routes []*Route) error {
 // Remove ends the route, and waits for its accepted calls. The pattern is
 // released unless another host holds it. Removing it again does nothing.
 func (r *Route) Remove(ctx context.Context) error {
-	r.host.routes.change.Lock()
-	err := r.host.withdraw(ctx, []*Route{r})
+	if err := r.host.routes.change.lockWithin(ctx, "another change of routes"); err != nil {
+		return err
+	}
+	withdrawing, cancel := r.host.interruptible(ctx)
+	defer cancel()
+	err := r.host.withdraw(withdrawing, []*Route{r})
 	r.host.routes.change.Unlock()
 	if c := callFrom(ctx); c != nil && c.req.Route == r {
 		return err // its own handler cannot wait for itself

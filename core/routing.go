@@ -29,6 +29,7 @@ type routing struct {
 	transport driver.Transport // nil if the call stays in the process
 	shared    bool             // the transport has a routing table
 	rechecked bool
+	spilled   bool // a full replica has refused it
 }
 
 // route takes a call to the most specific action: here, on a chosen host or, when
@@ -114,8 +115,12 @@ func (r *routing) recheck(ctx context.Context, m *driver.Message, t table.Target
 func (r *routing) toReplica(ctx context.Context, m *driver.Message, t table.Target) (reply driver.Reply) {
 	replica := t.Pick(m.Body, t.Own != nil && r.servesOwn())
 	if counted := (len(t.Replicas) > 1 || t.Steered) && !m.Kind.Has(driver.LongLived); counted {
-		replica.Begin()
-		defer func() { replica.End(reply.Err.Same(driver.ErrDeadlineExceeded)) }()
+		began := replica.Begin()
+		defer func() {
+			if replica.End(began, reply.Err); reply.Err.Same(ErrOverloaded) && reply.Err.NotRun && !r.spilled && t.CanSpill() {
+				r.spilled, reply = true, driver.Reply{Undelivered: true}
+			}
+		}()
 	}
 	switch {
 	case replica.ID == r.ID():

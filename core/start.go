@@ -34,9 +34,11 @@ type lifecycle struct {
 	calls     context.Context       // ends when they are abandoned
 	abandon   context.CancelFunc
 	abandoned atomic.Bool
+	changes   context.Context // see interruptible
+	interrupt context.CancelFunc
 
 	// mu orders Start and Stop. It is taken before the registry's locks.
-	mu            sync.Mutex
+	mu            turn
 	started, open []Hook
 	endSweep      func()
 }
@@ -51,7 +53,9 @@ func (h *Host) notRunning() *Error {
 // Start serves the routes added so far. If it fails, it undoes what it had
 // started, and the host is stopped.
 func (h *Host) Start(ctx context.Context) error {
-	h.life.mu.Lock()
+	if err := h.life.mu.lockWithin(ctx, "a start or a stop"); err != nil {
+		return err
+	}
 	defer h.life.mu.Unlock()
 	if h.life.state.Load() != prepared {
 		if err := h.prepare(ctx); err != nil {
@@ -62,7 +66,9 @@ func (h *Host) Start(ctx context.Context) error {
 }
 
 func (h hostDriver) Prepare(ctx context.Context) error {
-	h.life.mu.Lock()
+	if err := h.life.mu.lockWithin(ctx, "a start or a stop"); err != nil {
+		return err
+	}
 	defer h.life.mu.Unlock()
 	return h.prepare(ctx)
 }
@@ -93,6 +99,8 @@ func (h *Host) startPlugins(ctx context.Context) error {
 	}
 	h.routes.change.Lock()
 	defer h.routes.change.Unlock()
+	ctx, cancel := h.interruptible(ctx)
+	defer cancel()
 	if err = h.enter(ctx, h.Routes()); err == nil {
 		h.life.state.Store(prepared)
 	}
@@ -109,9 +117,11 @@ func (h *Host) startSweep() {
 // open serves the routes to other processes, and runs the Open hooks.
 func (h *Host) open(ctx context.Context) error {
 	h.routes.change.Lock()
-	err := h.serve(ctx, h.Routes())
+	serving, cancel := h.interruptible(ctx)
+	defer cancel()
+	err := h.serve(serving, h.Routes())
 	if err == nil && h.nats != nil {
-		err = h.changeTransport(ctx, func() error { return h.nats.Present(ctx) })
+		err = h.changeTransport(serving, func() error { return h.nats.Present(serving) })
 	}
 	h.routes.change.Unlock()
 	if err != nil {

@@ -14,7 +14,11 @@ import (
 // flushes. If ctx ends first, it cancels what is left and says how much that
 // was. The host's routes stay reserved. Stopping again does nothing.
 func (h *Host) Stop(ctx context.Context) error {
-	h.life.mu.Lock()
+	defer context.AfterFunc(ctx, h.life.interrupt)()
+	if err := h.life.mu.lockWithin(ctx, "a start or a stop"); err != nil {
+		h.life.interrupt()
+		return err
+	}
 	defer h.life.mu.Unlock()
 	if h.life.state.Load() == stopped {
 		return nil
@@ -23,7 +27,11 @@ func (h *Host) Stop(ctx context.Context) error {
 }
 
 func (h hostDriver) Drain(ctx context.Context) error {
-	h.life.mu.Lock()
+	defer context.AfterFunc(ctx, h.life.interrupt)()
+	if err := h.life.mu.lockWithin(ctx, "a start or a stop"); err != nil {
+		h.life.interrupt()
+		return err
+	}
 	defer h.life.mu.Unlock()
 	if state := h.life.state.Load(); state != prepared && state != running {
 		return nil

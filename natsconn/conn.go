@@ -32,9 +32,9 @@ type Conn struct {
 	*nats.Conn
 	checking sync.RWMutex
 
-	explained    atomic.Pointer[error] // the connection's error that a check has dealt with
-	tracesDenied atomic.Pointer[Denied]
-	mergeDenied  atomic.Bool
+	explained               atomic.Pointer[error] // the connection's error that a check has dealt with
+	tracesDenied            atomic.Pointer[Denied]
+	tracesWork, mergeDenied atomic.Bool
 
 	mu   sync.Mutex
 	live map[*Sub]error // with the reason, if the server refuses one

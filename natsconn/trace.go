@@ -88,6 +88,9 @@ func (c *Conn) CanTrace() bool {
 	return err == nil && (major > 2 || major == 2 && minor >= 11)
 }
 
+// TracesWork reports whether a trace has come back, and none has been denied since.
+func (c *Conn) TracesWork() bool { return c.tracesWork.Load() && c.tracesDenied.Load() == nil }
+
 // Receivers asks the servers who would get a message on subject, without delivering one.
 // It needs the permissions to publish there and to an inbox. Once the latter is denied, it no longer asks.
 func (c *Conn) Receivers(ctx context.Context, subject string) (Receivers, error) {
@@ -114,6 +117,7 @@ func (c *Conn) Receivers(ctx context.Context, subject string) (Receivers, error)
 		select {
 		case msg := <-reports:
 			if trace.Add(msg.Data) {
+				c.tracesWork.Store(true)
 				return trace.Receivers, nil
 			}
 		case <-ctx.Done():

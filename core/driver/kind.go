@@ -34,8 +34,14 @@ const (
 // Event is the kind of what Publish sends. It alone reaches listeners.
 var Event = NewKind("event", OneWay)
 
-// NewKind returns the kind with a name of letters, digits, - and _.
-func NewKind(name string, traits Trait) Kind { return Kind{unique.Make(kind{name, traits})} }
+// NewKind returns the kind with a name of letters, digits, - and _. Other hosts refuse any other name.
+// A transport can rebuild every Kind from its String and its Traits.
+func NewKind(name string, traits Trait) Kind {
+	if k := (kind{name, traits}); k != (Kind{}).value() {
+		return Kind{unique.Make(k)}
+	}
+	return Kind{}
+}
 
 func (k Kind) value() kind {
 	if k == (Kind{}) {

@@ -11,6 +11,9 @@ import (
 )
 
 // Message is a call on its way to a route, whichever way it travels. Only Topic is required.
+//
+// A Transport carries Kind, Topic, Body, Header, Meta, the time left, Only, Chain, Depth,
+// Named and Unsampled. Without Only and Named, another action than the caller meant could run.
 type Message struct {
 	Kind  Kind
 	Topic string
@@ -50,7 +53,8 @@ type Message struct {
 	Values []any
 	// Route, if set, gets the message without a lookup.
 	Route Route
-	// Context, if set, lends its values and its cancellation to the handler's.
+	// Context, if set, lends its values and its cancellation to the handler's. That holds
+	// for an event too, whose handler may run after Receive has responded.
 	Context context.Context
 }
 
@@ -118,6 +122,7 @@ type Address struct {
 }
 
 // Responder takes replies. It runs on the handler's goroutine, so it should be quick.
+// It may keep a reply's Body until it calls Release.
 type Responder interface {
 	Respond(to Address, reply Reply)
 }

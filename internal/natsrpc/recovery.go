@@ -22,9 +22,9 @@ const replyBudget = 16 << 20
 type recovery struct {
 	// busy is some host that was called lately.
 	busy atomic.Pointer[destination]
-	// watched is set while a subscriber to ">" keeps the server from saying that nobody
-	// got a message. Each shared message then asks for a trace instead.
-	watched atomic.Bool
+	// A subscriber to ">" keeps the server from saying that nobody got a message. Unless
+	// the host has lately seen that there is none, each shared message asks for a trace.
+	unwatchedUntil atomic.Int64
 
 	// Only the inbox's goroutine uses these.
 	traces  map[uint64]*natsconn.Trace
@@ -56,7 +56,11 @@ func (c *client) lookForWatchers() (looked bool) {
 	ctx, cancel := context.WithTimeout(c.life, 2*time.Second)
 	defer cancel()
 	found, err := c.Conn.Receivers(ctx, to.subject())
-	c.watched.Store(err == nil && found.Watchers > 0)
+	if err == nil && found.Watchers > 0 {
+		c.unwatchedUntil.Store(0)
+	} else {
+		c.unwatchedUntil.Store(int64(clock.Now() + 3*time.Second))
+	}
 	c.Gossip.CheckMapping(ctx, to.topic)
 	return true
 }

@@ -126,7 +126,7 @@ func (s *sender) sendAlone(w *call) {
 
 func (s *sender) sendShared(b *batch) {
 	msg := nats.Msg{Subject: b.subject, Reply: s.replySubject(sharedMark, b.number), Data: b.data}
-	if s.watched.Load() {
+	if int64(s.at) >= s.unwatchedUntil.Load() && s.Conn.TracesWork() {
 		msg.Header = nats.Header{natsconn.TraceHeader: {s.replySubject(traceMark, b.number)}}
 	}
 	s.publish(parcel{msg.Subject, msg.Reply, msg.Header, msg.Data, b.expires, b.number, true})

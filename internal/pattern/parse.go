@@ -144,9 +144,10 @@ func cutField(s string) (f Field, rest string, more bool, err error) {
 func needleOf(re *syntax.Regexp) (needle string) {
 	switch re.Op {
 	case syntax.OpLiteral:
-		if re.Flags&syntax.FoldCase == 0 && !slices.Contains(re.Rune, utf8.RuneError) {
-			return string(re.Rune)
+		varies := func(r rune) bool {
+			return r == utf8.RuneError || re.Flags&syntax.FoldCase != 0 && unicode.SimpleFold(r) != r
 		}
+		return slices.MaxFunc(append(strings.FieldsFunc(string(re.Rune), varies), ""), func(a, b string) int { return len(a) - len(b) })
 	case syntax.OpConcat, syntax.OpCapture, syntax.OpPlus:
 		for _, sub := range re.Sub {
 			if inner := needleOf(sub); len(inner) > len(needle) {

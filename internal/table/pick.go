@@ -4,30 +4,18 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"sync/atomic"
-	"time"
 
-	"github.com/patchbay-go/patchbay/internal/clock"
 	"github.com/patchbay-go/patchbay/internal/pattern"
 )
 
 // Weights of replicas.
 const DefaultWeight, MaxWeight = 100, 10000
 
-// A replica whose call times out is set aside for a time that doubles between these.
-const minAside, maxAside = time.Second, 16 * time.Second
-
 // Replica is one host's copy of an action.
 type Replica struct {
 	Holder
 	offer Offer
 	*load
-}
-
-// load is what this host's own calls have shown of a replica.
-type load struct {
-	inFlight          atomic.Int32
-	aside, asideUntil atomic.Int64 // aside is 0 while it answers
 }
 
 func (r *Replica) weight() int {
@@ -154,24 +142,7 @@ func (d *draw) byKey(key string) (best *Replica) {
 	return best
 }
 
-// claimTrial lets one call through to a replica whose time aside is over.
-func (l *load) claimTrial() bool {
-	now, until := int64(clock.Now()), l.asideUntil.Load()
-	return now >= until && l.asideUntil.CompareAndSwap(until, now+l.aside.Load())
-}
-
-// Begin counts a call to the replica, until End.
-func (l *load) Begin() { l.inFlight.Add(1) }
-
-// End records whether the replica answered in time.
-func (l *load) End(timedOut bool) {
-	l.inFlight.Add(-1)
-	aside := time.Duration(l.aside.Load())
-	if !timedOut && aside != 0 {
-		l.aside.Store(0)
-	} else if timedOut {
-		aside = min(max(2*aside, minAside), maxAside)
-		l.asideUntil.Store(int64(clock.Now() + aside))
-		l.aside.Store(int64(aside))
-	}
+// CanSpill reports whether a call that one replica has refused is worth offering to another.
+func (r *Row) CanSpill() bool {
+	return r.sticky == "" && slices.ContainsFunc(r.all.replicas, func(other *Replica) bool { return other.aside.Load() == 0 })
 }

@@ -18,6 +18,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 )
 
 // checkTime bounds all the checks of one request to /readyz.
@@ -73,7 +74,10 @@ func report(w http.ResponseWriter, checks []core.Check) {
 	for i, c := range checks {
 		results[i] = result{Name: c.Name, OK: c.Err == nil}
 		if c.Err != nil {
-			status, results[i].Error = http.StatusServiceUnavailable, c.Err.Error()
+			results[i].Error = c.Err.Error()
+		}
+		if _, degraded := errors.AsType[driver.Degraded](c.Err); c.Err != nil && !degraded {
+			status = http.StatusServiceUnavailable
 		}
 	}
 	w.Header().Set("Content-Type", "application/json")

@@ -99,7 +99,9 @@ func (t *Telemetry) watch(provider metric.MeterProvider, messages bool) (*watche
 		metric.WithUnit("{call}"), metric.WithDescription("Calls that are running or queued."))
 	failures, err := meter.Int64Counter("patchbay.route.failures",
 		metric.WithUnit("{call}"), metric.WithDescription("Calls that failed, including those refused as overloaded or expired."))
-	w.failures, err = failures, errors.Join(err, activeErr)
+	dropped, droppedErr := meter.Int64ObservableCounter("patchbay.route.dropped",
+		metric.WithUnit("{event}"), metric.WithDescription("Events that there was no room for."))
+	w.failures, err = failures, errors.Join(err, activeErr, droppedErr)
 	if messages {
 		for _, c := range conventions {
 			counter, counterErr := meter.Int64Counter(c.messages.Name(), metric.WithUnit(c.messages.Unit()), metric.WithDescription(c.messages.Description()))
@@ -112,10 +114,13 @@ func (t *Telemetry) watch(provider metric.MeterProvider, messages bool) (*watche
 	w.Registration, err = meter.RegisterCallback(func(ctx context.Context, observer metric.Observer) error {
 		w.forward(ctx)
 		for _, route := range t.host.Routes() {
-			observer.ObserveInt64(active, int64(route.Stats().Active), t.attributesOf(route))
+			stats, attributes := route.Stats(), t.attributesOf(route)
+			if observer.ObserveInt64(active, int64(stats.Active), attributes); stats.Dropped > 0 {
+				observer.ObserveInt64(dropped, stats.Dropped, attributes)
+			}
 		}
 		return nil
-	}, active)
+	}, active, dropped)
 	return w, err
 }
 
