@@ -147,6 +147,7 @@ func (r *Route) configure(opts []RouteOption) error {
 // prepare fixes all that a live route's calls read without a lock.
 func (r *Route) prepare(late bool) {
 	h, o := r.host, &r.opts
+	r.guardSet.Store(nil) // a hook may have asked before all guards were there
 	layers, blind := h.plugins.layers(func(hook Hook) Middleware { return hook.Serve }, o.middleware)
 	r.handler, r.blind = chain(r.inner, layers), blind && r.typed
 	r.own = table.Own{Parsed: r.pattern, Route: r, Local: o.local, Offer: table.Offer{

@@ -157,6 +157,17 @@ func (r *routing) toInstance(ctx context.Context, m *driver.Message, instance st
 	if !wire.IsName(instance) || !r.shared {
 		return driver.Reply{Err: driver.Refuse(ErrInvalid, "topic %q has no instance %q that can be addressed", m.Topic, instance)}
 	}
+	if r.table.Coverage(m.Topic) == table.Unknown { // the instance's version decides what its frames can hold
+		waiting, cancel := context.WithTimeout(ctx, m.Deadline-clock.Now())
+		defer cancel()
+		release, err := r.nats.Gossip.Follow(waiting, m.Topic, false)
+		if err != nil {
+			e := AsError(err)
+			e.NotRun = true
+			return driver.Reply{Err: e}
+		}
+		release()
+	}
 	reply := r.sendTo(ctx, m, table.Target{}, driver.Target{Instance: instance, Held: true})
 	if reply.Undelivered {
 		return driver.Reply{Err: driver.Refuse(ErrUnavailable, "instance %s is gone", instance)}

@@ -61,7 +61,7 @@ func (r *Route) admit(m *driver.Message, to driver.Address, topic pattern.TopicF
 	case m.Kind == KindEvent:
 		entry.Policy = queue.FillBytes
 	case m.Chain != 0 && m.Chain&r.chainBits() == r.chainBits():
-		entry.Policy = queue.Nested
+		entry.Policy, entry.Depth = queue.Nested, c.depth
 	}
 	if m.Kind == KindEvent {
 		c.req.deadline = 0 // its time starts with its handler

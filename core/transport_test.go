@@ -155,3 +155,23 @@ func TestATransportTakesWhatItsWildcardCovers(t *testing.T) {
 	_, err := h.Instances(t.Context(), "topic:a.c,cmd:own", nil)
 	require.ErrorIs(t, err, core.ErrInvalid, "a list of this host alone would pass for complete")
 }
+
+func TestAnAbandonedLocalCallIsNotSentThroughTheTransport(t *testing.T) {
+	t.Parallel()
+	stuck, sent := newGate(), make(chan string, 1)
+	defer stuck.open()
+	h := unstarted(t, core.Config{}, route("topic:far", stuck.handle), func(h *core.Host) error {
+		return h.Driver().SetTransport("far", sendFunc{func(_ context.Context, m driver.Message) driver.Reply {
+			sent <- m.Topic
+			return driver.Reply{}
+		}, func(string) {}})
+	})
+	require.NoError(t, h.Start(t.Context()))
+	called := async(func() error { return h.Act(t.Context(), "topic:far", nil, nil) })
+	receive(t, stuck.entered)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorContains(t, h.Stop(ended), "abandoned")
+	require.ErrorIs(t, receive(t, called), core.ErrUnavailable)
+	assert.Empty(t, sent)
+}

@@ -37,8 +37,8 @@ const (
 	// Inline always admits it, since its sender waits and is thus the bound. If it
 	// can start at once, it runs on the goroutine of Offer.
 	Inline
-	// Nested starts it at once or turns it away. It is for a job that a running one may be
-	// waiting for. Once the queue has seen one, it keeps some places free for them.
+	// Nested is for a job that a running one may be waiting for. It goes before all others, and is
+	// turned away where waiting could deadlock. Once the queue has seen one, it keeps some places free for them.
 	Nested
 )
 
@@ -48,6 +48,7 @@ type Entry struct {
 	Deadline time.Duration // on the clock of package clock, or 0
 	Size     int32
 	Policy   Policy
+	Depth    uint8 // of a Nested job
 
 	held int32         // when it came
 	came time.Duration // or 0, if there was no crowd to wait behind
@@ -75,7 +76,7 @@ type Queue struct {
 	head        int
 	held, bytes int // of waiting and running jobs
 	workers     int
-	kept        int // of the running places, for Nested jobs
+	nested      nested
 	admission   admission
 	waking      bool
 	closed      bool
@@ -98,7 +99,7 @@ func (q *Queue) Offer(e Entry) Outcome {
 		q.space.Wait()
 	}
 	if e.Policy == Nested {
-		q.kept = min((q.limits.Running+7)/8, q.limits.Running-1)
+		q.nested.kept = min((q.limits.Running+7)/8, q.limits.Running-1)
 	}
 	outcome, atOnce := Full, false
 	if q.closed || q.pool == nil {
@@ -106,18 +107,17 @@ func (q *Queue) Offer(e Entry) Outcome {
 	} else if q.fits(&e) {
 		e.held = int32(q.held)
 		outcome, q.held, q.bytes = Admitted, q.held+1, q.bytes+int(e.Size)
-		if atOnce = e.Policy == Nested || e.Policy == Inline && q.empty() && q.hasPlace(); atOnce {
+		if atOnce = e.Policy == Inline && q.empty() && q.hasPlace(); atOnce {
 			q.workers++
+		} else if e.Policy == Nested {
+			q.nested.push(e)
 		} else {
 			q.push(e)
 		}
 	}
 	q.unlockAndWake()
 	dismiss(expired)
-	if atOnce && e.Policy == Nested {
-		nested := e
-		q.pool.Go(workers.Func(func() { q.runAlone(nested) }))
-	} else if atOnce {
+	if atOnce {
 		q.runAlone(e)
 	}
 	return outcome
@@ -128,13 +128,13 @@ func (q *Queue) runAlone(e Entry) {
 	e.Job.Run(clock.Now())
 }
 
-func (q *Queue) hasPlace() bool { return q.workers < q.limits.Running-q.kept }
+func (q *Queue) hasPlace() bool { return q.workers < q.limits.Running-q.nested.kept }
 
 func (q *Queue) empty() bool { return q.head == len(q.waiting) }
 
 func (q *Queue) fits(e *Entry) bool {
 	switch {
-	case e.Policy == Nested && q.workers >= q.limits.Running:
+	case e.Policy == Nested && q.workers >= q.limits.Running && !q.nested.mayWait(e):
 		return false
 	case q.held == 0 && q.bytes < q.limits.Bytes, q.unbounded, e.Policy == Inline:
 		return true
@@ -200,6 +200,12 @@ func (q *Queue) discharge(e Entry) {
 }
 
 func (q *Queue) unlockAndWake() {
+	if len(q.nested.waiting) > 0 && q.workers < q.limits.Running {
+		e := q.nested.pop()
+		q.nested.count(&e, +1)
+		q.workers++
+		q.pool.Go(workers.Func(func() { q.runAlone(e) }))
+	}
 	wake := !q.empty() && !q.waking && q.hasPlace()
 	if wake {
 		q.waking = true
@@ -238,10 +244,12 @@ func (q *Queue) next(e *Entry, ended time.Duration, expired, leaving bool) {
 		if ended != 0 && e.Policy == Refuse && q.held > 1 {
 			q.admission.note(e.came, ended, e.held, expired)
 		}
-		q.discharge(*e)
+		if q.discharge(*e); e.Policy == Nested {
+			q.nested.count(e, -1)
+		}
 	}
 	*e = Entry{}
-	if q.workers--; !leaving && q.hasPlace() && !q.empty() {
+	if q.workers--; !leaving && q.hasPlace() && !q.empty() && len(q.nested.waiting) == 0 {
 		*e = q.pop()
 		q.workers++
 	}
@@ -273,6 +281,10 @@ func (q *Queue) Close(abandon bool) {
 	q.mu.Lock()
 	for q.closed = true; abandon && !q.empty(); {
 		waiting = append(waiting, q.pop())
+		q.discharge(waiting[len(waiting)-1])
+	}
+	for abandon && len(q.nested.waiting) > 0 {
+		waiting = append(waiting, q.nested.pop())
 		q.discharge(waiting[len(waiting)-1])
 	}
 	q.space.Broadcast()

@@ -1,0 +1,59 @@
+package core_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/patchbaytest"
+)
+
+func TestADroppedSubscriptionFailsHealthAndComesBack(t *testing.T) {
+	t.Parallel()
+	var options *server.Options
+	deny := func(subjects ...string) *server.Options {
+		next := options.Clone()
+		next.Users = []*server.User{{Username: "u", Password: "p", Permissions: &server.Permissions{Subscribe: &server.SubjectPermission{Deny: subjects}}}}
+		return next
+	}
+	s := newServer(t, patchbaytest.Options(func(o *server.Options) { options = o; o.Users = deny().Users }))
+	h := patchbaytest.Start(t, core.Config{Conn: s.Connect(t, nats.UserInfo("u", "p")), Heartbeat: 100 * time.Millisecond}, says(general, "any"))
+	healthy := func() bool { return h.Health(t.Context())[1].Err == nil }
+
+	require.NoError(t, s.ReloadOptions(deny("tax")))
+	eventually(t, func() bool { return !healthy() })
+	require.NoError(t, s.ReloadOptions(deny()))
+	eventually(t, healthy)
+	assert.Equal(t, `"any"`, string(request(t, h.Conn(), "tax", `{"cmd":"rate"}`).Data))
+}
+
+func TestASubjectMappingAppliesToHostsToo(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, patchbaytest.Config(`mappings { tax: [{destination: tax, weight: 50}, {destination: canary, weight: 50}] }`))
+	s.Host(t, "tax", says(general, "stable"))
+	s.Host(t, "canary", says("topic:canary,cmd:rate", "canary"))
+	caller := s.Host(t, "caller")
+	eventuallyAnswers(t, "canary", caller, general)
+	learn(t, caller, "tax")
+	eventuallyAnswers(t, "canary", caller, general)
+	eventuallyAnswers(t, "stable", caller, general)
+}
+
+func TestReplicasThatStartTogetherFindEachOther(t *testing.T) {
+	t.Parallel()
+	const n = 20
+	s := newServer(t)
+	hosts := make([]*core.Host, n)
+	together(n, func(i int) { hosts[i] = s.Host(t, "tax", says(general, "any")) })
+	for _, h := range hosts {
+		eventually(t, func() bool {
+			entries, err := h.Table(t.Context(), "tax")
+			return err == nil && len(entries[0].Holders) == n
+		})
+	}
+}
