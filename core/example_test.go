@@ -111,3 +111,38 @@ func ExampleMiddleware() {
 	check(host.Act(ctx, "topic:ping", nil, nil))
 	// Output: act topic:ping
 }
+
+func ExampleAction_Prior() {
+	ctx, host, stop := startedHost()
+	defer stop()
+
+	type Order struct {
+		Tenant string `json:"tenant"`
+	}
+	Price := core.Define[Order, int]("topic:price", core.Doc("Gives an order's price in cents."))
+	AcmePrice := core.Define[Order, int]("topic:price,tenant:acme")
+	_, err := Price.Add(host, func(context.Context, Order) (int, error) { return 1000, nil })
+	check(err)
+
+	_, err = AcmePrice.Add(host, func(ctx context.Context, in Order) (int, error) {
+		general, err := AcmePrice.Prior(ctx, host, in)
+		return general * 9 / 10, err
+	})
+	check(err)
+	fmt.Println(Price.Act(ctx, host, Order{Tenant: "acme"}))
+	// Output: 900 <nil>
+}
+
+func ExampleSticky() {
+	ctx, host, stop := startedHost()
+	defer stop()
+
+	type Visit struct {
+		User string `json:"user"`
+	}
+	Greet := core.Define[Visit, string]("topic:greet", core.Sticky("user"))
+	_, err := Greet.Add(host, func(_ context.Context, v Visit) (string, error) { return "Hello " + v.User, nil }, core.Weight(10))
+	check(err)
+	fmt.Println(Greet.Act(ctx, host, Visit{User: "u-7"}))
+	// Output: Hello u-7 <nil>
+}

@@ -27,7 +27,7 @@ func documentedServer(t *testing.T) *patchbaytest.Server {
 	require.NotNil(t, sets)
 	service := string(regexp.MustCompile(`(?s)SERVICE = .*?\n}`).Find(sets[1]))
 	second := strings.NewReplacer("SERVICE", "SECOND", "who.tax.>", "who.tax-de.>").Replace(service)
-	return newServer(t, patchbaytest.Config(string(sets[1])+second+`
+	return patchbaytest.NewServer(t, patchbaytest.Config(string(sets[1])+second+`
 		authorization { users = [
 			{user: admin, password: p}
 			{user: tax, password: p, permissions: $SERVICE}
