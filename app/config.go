@@ -32,7 +32,7 @@ type Config struct {
 	EventTokens        bool `json:"event_tokens" doc:"Send the caller's token with every event that a handler publishes."`
 	ForgetReservations bool `json:"forget_reservations" doc:"Keep reservations out of JetStream, so that they last only while a host or a caller remembers them."`
 
-	StartTimeout time.Duration `json:"start_timeout" default:"30s" doc:"Time for run to start or reload. In Module, only to connect."`
+	StartTimeout time.Duration `json:"start_timeout" default:"30s" doc:"Time for run to start or reload, which includes waiting for a server. In Module, only to connect."`
 	StopTimeout  time.Duration `json:"stop_timeout" default:"25s" doc:"Time for run to drain, after which calls are abandoned."`
 
 	Log LogConfig `json:"log" doc:"The log, on standard error."`

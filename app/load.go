@@ -176,5 +176,5 @@ func (p *program) open(ctx context.Context, name string, client bool, logger *sl
 	if p.natsContext != "" && p.NATS.URL != "" && p.NATS.URL == os.Getenv("NATS_URL") && !p.serverFlag {
 		logger.Warn("NATS_URL replaces the URL of NATS_CONTEXT, as in the nats CLI", "context", p.natsContext)
 	}
-	return connect.Open(ctx, connect.Request{Config: p.NATS, Context: p.natsContext, Name: name, Client: client, Logger: logger}, sources...)
+	return connect.Open(ctx, connect.Request{Config: p.NATS, Context: p.natsContext, Name: name, Client: client, Wait: !client, Logger: logger}, sources...)
 }

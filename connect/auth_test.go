@@ -30,11 +30,15 @@ type operator struct {
 	account nkeys.KeyPair
 }
 
-func newOperator() operator {
+func newOperator(limit ...func(*jwt.OperatorLimits)) operator {
 	key, account := must(nkeys.CreateOperator()), must(nkeys.CreateAccount())
 	id := must(account.PublicKey())
+	claims := jwt.NewAccountClaims(id)
+	for _, change := range limit {
+		change(&claims.Limits)
+	}
 	return operator{account: account, config: fmt.Sprintf("operator: %q\nresolver: MEMORY\nresolver_preload: {%s: %q}\n",
-		must(jwt.NewOperatorClaims(must(key.PublicKey())).Encode(key)), id, must(jwt.NewAccountClaims(id).Encode(key)))}
+		must(jwt.NewOperatorClaims(must(key.PublicKey())).Encode(key)), id, must(claims.Encode(key)))}
 }
 
 func (o operator) user(bearer bool) (token, seed core.Secret, creds []byte) {

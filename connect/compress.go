@@ -24,11 +24,15 @@ type compressor struct {
 	servers []*url.URL
 	secure  bool
 	tls     nats.Options // for its TLS fields
-	// frameSize is at most the server's max_payload, once that is known.
+	// frameSize is at most the connection's max_payload.
 	frameSize atomic.Int64
 }
 
-const largestFrame = 64 << 10
+const (
+	largestFrame = 64 << 10
+	// firstFrames is their size until the connection's max_payload is known.
+	firstFrames = 512
+)
 
 // takeOver is a nats.Option that comes last. It moves the URLs and TLS from
 // nats.go to c, and does nothing unless the connection is to be compressed.
@@ -37,7 +41,13 @@ func (c *compressor) takeOver(o *nats.Options) error {
 		return nil
 	}
 	c.tls, c.secure = *o, o.Secure || o.TLSConfig != nil || o.TLSCertCB != nil || o.RootCAsCB != nil
-	c.frameSize.Store(largestFrame)
+	reconnected := o.ReconnectedCB
+	o.ReconnectedCB = func(nc *nats.Conn) {
+		if reconnected != nil {
+			reconnected(nc)
+		}
+		c.learnFrameSize(nc)
+	}
 	for i, server := range o.Servers {
 		u, err := parseURL(server, "ws", "wss")
 		if err != nil {
@@ -54,6 +64,13 @@ func (c *compressor) takeOver(o *nats.Options) error {
 	o.CustomDialer, o.SkipHostLookup = c, true
 	o.Secure, o.TLSHandshakeFirst, o.TLSConfig, o.TLSCertCB, o.RootCAsCB = false, false, nil, nil, nil
 	return nil
+}
+
+// learnFrameSize waits for one round trip, since the server tells a client the limit of its account only after the handshake.
+func (c *compressor) learnFrameSize(nc *nats.Conn) {
+	if c.servers != nil && nc.FlushTimeout(c.sockets.timeout) == nil && nc.MaxPayload() > 0 {
+		c.frameSize.Store(min(nc.MaxPayload(), largestFrame))
+	}
 }
 
 // SkipTLSHandshake tells nats.go that TLS lies beneath the WebSocket.
@@ -91,6 +108,7 @@ func (c *compressor) tlsConfig(name string) (cfg *tls.Config, err error) {
 }
 
 func (c *compressor) Dial(_, address string) (net.Conn, error) {
+	c.frameSize.Store(firstFrames)
 	u, name := c.locate(address)
 	cfg, err := c.tlsConfig(name)
 	if err != nil {

@@ -6,11 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"golang.org/x/net/proxy"
+	"golang.org/x/time/rate"
 )
 
 // writeTimeout bounds a write to a dead link, during which nats.go cannot ping.
@@ -40,8 +39,10 @@ func Dial(ctx context.Context, cfg Config, log *slog.Logger, extra ...nats.Optio
 	done := make(chan result)
 	go func() {
 		nc, err := nats.Connect(cfg.URL, options...)
-		if errors.Is(err, nats.ErrNoServers) && d.firstErr != nil {
-			err = fmt.Errorf("%w: %w", err, d.firstErr)
+		if err == nil {
+			z.learnFrameSize(nc)
+		} else {
+			err = d.explain(err)
 		}
 		select {
 		case done <- result{nc, err}:
@@ -60,10 +61,29 @@ func Dial(ctx context.Context, cfg Config, log *slog.Logger, extra ...nats.Optio
 	if r.err != nil {
 		return nil, &dialError{Mask(cfg.URL), r.err}
 	}
-	if size := r.nc.MaxPayload(); size > 0 {
-		z.frameSize.Store(min(size, largestFrame))
-	}
 	return r.nc, nil
+}
+
+// dialUntilUp is Dial for a server that may not be up yet. It tries until ctx ends, but not after a refusal.
+func dialUntilUp(ctx context.Context, cfg Config, log *slog.Logger, extra ...nats.Option) (*nats.Conn, error) {
+	report := rate.Sometimes{Interval: 10 * time.Second}
+	var last error
+	for pause := 50 * time.Millisecond; ctx.Err() == nil || last == nil; pause = min(2*pause, cmp.Or(cfg.ReconnectWait, time.Second)) {
+		nc, err := Dial(ctx, cfg, log, extra...)
+		if _, again := errors.AsType[unreachable](err); !again {
+			if err != nil && last != nil && ctx.Err() != nil {
+				break // the earlier error has the cause
+			}
+			return nc, err
+		}
+		last = err
+		report.Do(func() { log.Warn("waiting for a NATS server", "error", err) })
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+	return nil, fmt.Errorf("%w; gave up waiting for it: %w", last, ctx.Err())
 }
 
 type dialError struct {
@@ -86,43 +106,4 @@ func (c Config) tune(o *nats.Options) error {
 	o.FlusherTimeout, o.ReconnectOnFlusherError = writeTimeout, true
 	o.InboxPrefix, o.Compression = c.InboxPrefix, c.Compression
 	return nil
-}
-
-// dialer opens a connection's sockets. nats.go calls it under the connection's lock.
-type dialer struct {
-	timeout time.Duration
-	proxy   string
-	dial    func(ctx context.Context, network, address string) (net.Conn, error)
-	// firstErr keeps what nats.go reduces to "no servers available".
-	firstErr error
-}
-
-// install is a nats.Option.
-func (d *dialer) install(o *nats.Options) error {
-	o.Timeout, o.CustomDialer = d.timeout, d
-	d.dial = new(net.Dialer).DialContext
-	u, err := parseProxy(d.proxy)
-	if u == nil {
-		return err
-	}
-	socks, err := proxy.FromURL(u, proxy.Direct)
-	if err != nil {
-		return err
-	}
-	d.dial, o.SkipHostLookup = socks.(proxy.ContextDialer).DialContext, true
-	return nil
-}
-
-func (d *dialer) Dial(network, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), d.timeout)
-	defer cancel()
-	conn, err := d.dial(ctx, network, address)
-	if err != nil {
-		if d.firstErr == nil {
-			d.firstErr = err
-		}
-		return nil, err
-	}
-	// This bounds the WebSocket handshake. nats.go lifts it once it is connected.
-	return conn, conn.SetDeadline(time.Now().Add(d.timeout))
 }

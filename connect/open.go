@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/workers"
 )
 
 // Connection is a program's connection, with whatever was started for it.
@@ -49,7 +50,11 @@ func Open(ctx context.Context, req Request, sources ...Source) (*Connection, err
 		}
 	}
 	c := &Connection{supply: *supply}
-	c.Conn, err = Dial(ctx, supply.Config, req.Logger, append([]nats.Option{nats.Name(req.Name)}, supply.Options...)...)
+	dial := Dial
+	if req.Wait {
+		dial = dialUntilUp
+	}
+	c.Conn, err = dial(ctx, supply.Config, req.Logger, append([]nats.Option{nats.Name(req.Name)}, supply.Options...)...)
 	if err != nil {
 		return nil, errors.Join(supply.explain(err), c.Close(context.WithoutCancel(ctx)))
 	}
@@ -137,8 +142,10 @@ func (c *Connection) Decorate(host *core.Host) error {
 func (c *Connection) Close(ctx context.Context) (err error) {
 	c.closing.Do(func() {
 		if c.Conn != nil && !c.borrowed {
-			err = flush(ctx, c.Conn)
-			c.Conn.Close()
+			err = workers.Await(ctx, func() error { // it may be stalled
+				defer c.Conn.Close()
+				return flush(ctx, c.Conn)
+			})
 		}
 		if c.supply.Close != nil {
 			err = errors.Join(err, c.supply.Close(ctx))

@@ -2,8 +2,11 @@ package connect_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
@@ -166,4 +169,43 @@ func TestDecorateAndClose(t *testing.T) {
 	assert.True(t, c.Conn.IsClosed())
 	_, err = sub.NextMsg(wait)
 	assert.NoError(t, err)
+}
+
+func TestOpenWaitsForAServerThatIsNotUpYet(t *testing.T) {
+	s := newServer(t, "authorization { token: right }")
+	link, url := s.Link(t), s.URL()
+	s.Stop()
+	try := func(ctx context.Context, url string, token core.Secret, log *record) error {
+		c, err := connect.Open(ctx, connect.Request{Config: connect.Config{URL: url, Token: token}, Wait: true, Logger: log.logger()})
+		if err != nil {
+			return err
+		}
+		return c.Close(ctx)
+	}
+	short, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	err := try(short, url, "right", newRecord(t))
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.ErrorIs(t, err, syscall.ECONNREFUSED)
+
+	// The link accepts a socket, as a port forwarder does, and closes it.
+	results := make(chan error, 2)
+	for _, url := range []string{url, link.URL()} {
+		log := newRecord(t)
+		go func() { results <- try(t.Context(), url, "right", log) }()
+		log.await(t, "waiting for a NATS server")
+	}
+	s.Restart()
+	require.NoError(t, errors.Join(<-results, <-results))
+	require.ErrorIs(t, try(t.Context(), url, "wrong", newRecord(t)), nats.ErrAuthorization)
+}
+
+func TestCloseEndsByItsDeadlineOnAStalledConnection(t *testing.T) {
+	link := newServer(t, "").Link(t)
+	c, err := connect.Open(t.Context(), connect.Request{Config: connect.Config{URL: link.URL()}, Logger: newRecord(t).logger()})
+	require.NoError(t, err)
+	link.Stall(t, c.Conn)
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	require.ErrorIs(t, c.Close(ctx), context.DeadlineExceeded)
 }

@@ -27,6 +27,9 @@ type Request struct {
 	Name string
 	// Client marks a client command, for which no server is ever started.
 	Client bool
+	// Wait keeps trying, until the context ends, while no server can be reached.
+	// A server's refusal, as of wrong credentials, still fails at once.
+	Wait bool
 	// Logger defaults to slog.Default(). Open fills it in for sources.
 	Logger *slog.Logger
 }

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"software.sslmate.com/src/go-pkcs12"
@@ -185,4 +187,38 @@ func TestUnusableTLSFiles(t *testing.T) {
 		assert.ErrorContains(t, err, tc.remedy)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestANewHostRenewsTheEmbeddedServersCertificates(t *testing.T) {
+	dir, port, wsPort := core.Path(t.TempDir()), patchbaytest.Port(t), patchbaytest.Port(t)
+	save := func(p pki) connect.TLS {
+		id := issue(&p.root, false)
+		write(t, dir+"/server.pem", append(id.certPEM(), id.keyPEM()...))
+		write(t, dir+"/clients.pem", p.root.certPEM())
+		return p.pemFiles(t, core.Path(t.TempDir()), unchanged)
+	}
+	block := fmt.Sprintf(`tls { cert_file: "%s/server.pem", key_file: "%[1]s/server.pem", ca_file: "%[1]s/clients.pem", verify: true, timeout: 30 }`, dir)
+	cfg := embedded.Config{StoreDir: dir, ConfigFile: write(t, dir+"/nats.conf",
+		fmt.Appendf(nil, "listen: 127.0.0.1:%d\n%s\nwebsocket { listen: 127.0.0.1:%d\n%[2]s }", port, block, wsPort))}
+	url, wsURL := fmt.Sprint("tls://127.0.0.1:", port), fmt.Sprint("wss://127.0.0.1:", wsPort)
+	before := save(newPKI())
+	c, _ := open(t, connect.Request{}, cfg)
+	early, _ := dial(t, connect.Config{URL: url, TLS: before})
+	js := must(jetstream.New(c.Conn))
+	_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "kept"})
+	require.NoError(t, err)
+
+	for range 2 {
+		after := save(newPKI())
+		require.Error(t, dialError(t, connect.Config{URL: url, TLS: after}))
+		host := must(c.NewHost(core.Config{Name: "svc"}))
+		server := must(embedded.New(host, cfg))
+		require.NoError(t, errors.Join(host.Start(t.Context()), host.Stop(t.Context())))
+		dial(t, connect.Config{URL: url, TLS: after})
+		dial(t, connect.Config{URL: wsURL, TLS: after})
+		must(server.System(t.Context())).Close()
+	}
+	_, err = js.Publish(t.Context(), "kept", nil)
+	require.NoError(t, errors.Join(err, early.Flush()))
+	assert.Zero(t, c.Conn.Stats().Reconnects+early.Stats().Reconnects)
 }

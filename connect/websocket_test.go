@@ -13,7 +13,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -143,6 +145,27 @@ func TestFullMessagesInARowWhenCompressed(t *testing.T) {
 		}
 		assert.Less(t, wire.Load(), int64(3*size), "either direction alone would take more without compression")
 		assert.Empty(t, logged.String())
+	}
+}
+
+func TestCompressionKeepsToTheAccountsMaxPayload(t *testing.T) {
+	o := newOperator(func(l *jwt.OperatorLimits) { l.Payload = 4096 })
+	s := newServer(t, o.config+`websocket { listen: "127.0.0.1:-1", no_tls: true, compression: true }`)
+	token, seed, _ := o.user(false)
+	nc, _ := dial(t, connect.Config{URL: s.WebsocketURL(), Compression: true, JWT: token, Seed: seed, ReconnectWait: time.Millisecond})
+	sub, err := nc.SubscribeSync("burst")
+	require.NoError(t, err)
+	for reconnects := range uint64(2) {
+		require.Eventually(t, func() bool { return nc.Stats().Reconnects == reconnects && nc.IsConnected() }, wait, time.Millisecond)
+		for range 50 {
+			require.NoError(t, nc.Publish("burst", make([]byte, 4000)))
+		}
+		for range 50 {
+			_, err := sub.NextMsg(wait)
+			require.NoError(t, err)
+		}
+		require.Equal(t, reconnects, nc.Stats().Reconnects)
+		require.NoError(t, nc.ForceReconnect())
 	}
 }
 

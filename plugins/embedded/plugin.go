@@ -31,7 +31,13 @@ var Plugin = core.Plugin[Config, *Server]{
 // On any other host it checks the settings and returns a Server that is not Running.
 func New(host *core.Host, cfg Config) (*Server, error) {
 	if s, ok := From(host); ok {
-		return s, nil
+		// A reload starts a new host on the same server.
+		return s, host.Hook(core.Hook{Name: id, Open: func(context.Context) error {
+			if s.cfg.ConfigFile == "" {
+				return nil
+			}
+			return s.RenewCertificates()
+		}})
 	}
 	if host.Conn() == nil {
 		if _, err := build(host.Name(), cfg, host.Logger()); err != nil {

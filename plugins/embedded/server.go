@@ -25,16 +25,18 @@ type Server struct {
 	log           *slog.Logger
 	nats          *server.Server // nil if the program uses another server
 	opts          *server.Options
+	cfg           Config
 	keys          keys
 	lock          *flock.Flock // nil without JetStream
 
 	jetStream bool
 	linkWait  time.Duration
 
-	mu      sync.Mutex
-	conns   []*nats.Conn
-	stopped chan struct{} // nil until Stop
-	stopErr error
+	mu       sync.Mutex
+	inEffect *server.Options // opts, with renewed certificates
+	conns    []*nats.Conn
+	stopped  chan struct{} // nil until Stop
+	stopErr  error
 }
 
 // Start starts a server for the named service and waits until it is ready. The
@@ -57,7 +59,7 @@ func build(name string, cfg Config, log *slog.Logger) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		service: name, name: cmp.Or(name, filepath.Base(os.Args[0])), log: cmp.Or(log, slog.Default()), opts: o,
+		service: name, name: cmp.Or(name, filepath.Base(os.Args[0])), log: cmp.Or(log, slog.Default()), cfg: cfg, opts: o, inEffect: o,
 		jetStream: o.JetStream, linkWait: cmp.Or(cfg.LinkWait, 5*time.Second),
 	}
 	if s.keys, err = cfg.admit(o); err != nil {

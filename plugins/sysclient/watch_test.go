@@ -103,7 +103,7 @@ func TestWatchClusterWithLeafCluster(t *testing.T) {
 }
 
 func TestWatchReplicas(t *testing.T) {
-	patchbaytest.NeedsServer(t, "2.11", "streams without a leader in HEALTHZ")
+	patchbaytest.NeedsServer(t, "2.15", "streams without a leader in HEALTHZ")
 	t.Parallel()
 	cluster := patchbaytest.NewCluster(t, patchbaytest.Config(accounts))
 	leader := slices.IndexFunc(cluster, func(s *patchbaytest.Server) bool { return s.JetStreamIsLeader() })

@@ -145,6 +145,9 @@ func syntaxError(name string, data []byte, err error) error {
 	if at := unseen.FindIndex(data); at != nil {
 		text += fmt.Sprintf(" (line %d has a tab or a no-break space where YAML needs a space)", lineAt(data, at[0]))
 	}
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")) {
+		text += " (the file begins with a Markdown fence)"
+	}
 	return fmt.Errorf("%s: %s", name, text)
 }
 
