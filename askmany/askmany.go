@@ -21,7 +21,6 @@ import (
 	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/natsconn"
 	"github.com/patchbay-go/patchbay/wildcard"
-	"github.com/patchbay-go/patchbay/workers"
 )
 
 // DefaultBuffer is how many bytes of unread replies an Inbox holds, unless it is told otherwise.
@@ -252,7 +251,7 @@ func (in *Inbox) Next(wait time.Duration) (*nats.Msg, error) {
 // It leaves a failure to send, or a denial, for Next to report.
 func (in *Inbox) Confirm() error {
 	requests := in.requests
-	return workers.Await(in.ctx, func() error {
+	return natsconn.Within(in.ctx, func() error {
 		for _, r := range requests {
 			<-r.sent
 		}
@@ -287,7 +286,7 @@ func (in *Inbox) Unbroken() bool {
 	// Replies that came in time count, even if the context has ended since.
 	ctx, cancel := context.WithTimeout(context.Background(), stalledAfter)
 	defer cancel()
-	return workers.Await(ctx, func() error {
+	return natsconn.Within(ctx, func() error {
 		if in.conn.Stats().Reconnects != in.reconnects {
 			return nats.ErrDisconnected
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/core"
-	"github.com/patchbay-go/patchbay/workers"
+	"github.com/patchbay-go/patchbay/natsconn"
 )
 
 // Connection is a program's connection, with whatever was started for it.
@@ -142,7 +142,7 @@ func (c *Connection) Decorate(host *core.Host) error {
 func (c *Connection) Close(ctx context.Context) (err error) {
 	c.closing.Do(func() {
 		if c.Conn != nil && !c.borrowed {
-			err = workers.Await(ctx, func() error { // it may be stalled
+			err = natsconn.Within(ctx, func() error { // it may be stalled
 				defer c.Conn.Close()
 				return flush(ctx, c.Conn)
 			})

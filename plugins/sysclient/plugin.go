@@ -17,7 +17,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
-	"github.com/patchbay-go/patchbay/workers"
+	"github.com/patchbay-go/patchbay/natsconn"
 )
 
 const id = "sysclient"
@@ -76,7 +76,7 @@ func New(host *core.Host, cfg Config) (*Client, error) {
 			return nil, err
 		}
 	}
-	host.AddCheck(id, func(ctx context.Context) error { return workers.Await(ctx, p.connected) })
+	host.AddCheck(id, func(ctx context.Context) error { return natsconn.Within(ctx, p.connected) })
 	err := errors.Join(
 		host.Hook(core.Hook{Name: id, Start: p.connect, Stop: p.disconnect}),
 		host.Hook(core.Hook{Name: id, Open: p.startWatching, Close: p.stopWatching}),
@@ -155,7 +155,7 @@ func (p *plugin) disconnect(ctx context.Context) error {
 func tidy(ctx context.Context, step func()) {
 	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()
-	_ = workers.Await(ctx, func() error { step(); return nil })
+	_ = natsconn.Within(ctx, func() error { step(); return nil })
 }
 
 func (p *plugin) startWatching(ctx context.Context) error {

@@ -15,7 +15,6 @@ import (
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/natsconn"
-	"github.com/patchbay-go/patchbay/workers"
 )
 
 const (
@@ -238,7 +237,7 @@ func (w *watcher) hear(ctx context.Context, msg *nats.Msg) (pollSoon bool) {
 	if n.Client.Kind == "Leafnode" {
 		// Links come from polls alone, since a server that dies announces the end of none.
 		// A ping with no reply subject makes the servers on both sides count each other now.
-		_ = workers.Await(ctx, func() error { return w.conn.Publish(statszPing, nil) }) // their next heartbeat does it too
+		_ = natsconn.Within(ctx, func() error { return w.conn.Publish(statszPing, nil) }) // their next heartbeat does it too
 		return true
 	}
 	// A client that never logged in has no arrival to match its loss.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/natsconn"
-	"github.com/patchbay-go/patchbay/workers"
 )
 
 // farewellTime bounds a stopping host's last words on a connection that may be stalled.
@@ -108,7 +107,7 @@ func (e *Endpoint) stop(ctx context.Context) error {
 	e.expire()
 	ctx, cancel := context.WithTimeout(ctx, farewellTime)
 	defer cancel()
-	_ = workers.Await(ctx, func() error { // senders also notice silence
+	_ = natsconn.Within(ctx, func() error { // senders also notice silence
 		e.telling.Wait()
 		e.subs.Close()
 		return nil

@@ -13,7 +13,7 @@ import (
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
-	"github.com/patchbay-go/patchbay/workers"
+	"github.com/patchbay-go/patchbay/natsconn"
 )
 
 const (
@@ -92,7 +92,7 @@ func (e *Endpoint) learn(ctx context.Context, pattern string, in any) {
 	if denied || e.conn == nil || e.host.Config().TopicOnly {
 		return
 	}
-	if _, err := e.host.Driver().Match(pattern, in); err == nil || workers.Await(ctx, e.connected) != nil {
+	if _, err := e.host.Driver().Match(pattern, in); err == nil || natsconn.Within(ctx, e.connected) != nil {
 		return
 	}
 	if _, err := e.host.Instances(ctx, pattern, in); errors.Is(err, core.ErrForbidden) {
