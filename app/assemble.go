@@ -2,9 +2,11 @@ package app
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net"
 	"slices"
+	"strings"
 
 	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
 	"github.com/patchbay-go/patchbay/core"
@@ -26,7 +28,12 @@ func (p *program) assemble(host *core.Host) *assembly {
 		if p.source.Faulty(keyOf(plugin.ID)) || slices.ContainsFunc(plugin.Requires, failed) {
 			continue
 		}
-		p.source.Report(keyOf(plugin.ID), p.blame(plugin.ID, a.add(plugin, p.configs[plugin.ID])))
+		err := a.add(plugin, p.configs[plugin.ID])
+		// core.Decorate refuses a second value of a type, and cannot say whose the first was.
+		if sharing := p.enabledWith(plugin.Type); err != nil && sharing[0] != plugin.ID && strings.Contains(err.Error(), plugin.Type.String()) {
+			err = fmt.Errorf("%w (plugins %s each have a value of that type)", err, quoted(sharing))
+		}
+		p.source.Report(keyOf(plugin.ID), p.blame(plugin.ID, err))
 	}
 	return a
 }

@@ -259,3 +259,13 @@ func TestPluginCommands(t *testing.T) {
 	tools.Commands = []core.Command{{Name: "run"}}
 	assert.Contains(t, execute(t, []Option{Plugins(tools)}, "version").exits(1), `plugin "greet": there already is a command "run"`)
 }
+
+func TestAProgramsOwnCommands(t *testing.T) {
+	hello := core.Command{Name: "hello", Args: "NAME", Setup: func(*flag.FlagSet) func(context.Context, core.Console) error {
+		return func(_ context.Context, console core.Console) error {
+			return console.Print(nil, nil, [][]string{console.Args()})
+		}
+	}}
+	assert.Equal(t, "you\n", execute(t, []Option{Options(Commands(hello))}, "hello", "you").exits(0))
+	assert.Contains(t, execute(t, []Option{Commands(hello, hello)}, "version").exits(1), `app.Commands: there already is a command "hello"`)
+}

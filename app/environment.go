@@ -4,27 +4,22 @@ import (
 	"cmp"
 	"os"
 
+	"github.com/patchbay-go/patchbay/app/internal/cli"
 	"github.com/patchbay-go/patchbay/connect"
 )
 
-// flags are the flags of every command.
-type flags struct {
-	config, server, context string
-	json                    bool
-}
-
 // override lays the environment, and then the flags, over c. It returns the NATS context to use.
-func (f flags) override(c *Config) (natsContext string) {
+func (c *Config) override(f cli.Flags) (natsContext string) {
 	fromEnv(&c.Name, "PATCHBAY_NAME")
 	fromEnv(&c.Log.Level, "PATCHBAY_LOG_LEVEL")
 	fromEnv(&c.Log.Format, "PATCHBAY_LOG_FORMAT")
 
 	n := &c.NATS
-	natsContext = cmp.Or(f.context, os.Getenv("NATS_CONTEXT"))
+	natsContext = cmp.Or(f.Context, os.Getenv("NATS_CONTEXT"))
 	if natsContext != "" && n.URL != "" {
 		*n = connect.Config{} // it describes another server, and its credentials are for that one
 	}
-	if f.context != "" && f.server == "" && os.Getenv("NATS_URL") != "" {
+	if f.Context != "" && f.Server == "" && os.Getenv("NATS_URL") != "" {
 		return natsContext // the context's plugin knows whether the variables are for its server
 	}
 	// A key in the environment replaces the file's, whatever their forms.
@@ -48,7 +43,7 @@ func (f flags) override(c *Config) (natsContext string) {
 	fromEnv(&n.TLS.CA, "NATS_CA")
 	fromEnv(&n.TLS.Cert, "NATS_CERT")
 	fromEnv(&n.TLS.Key, "NATS_KEY")
-	n.URL = cmp.Or(f.server, n.URL)
+	n.URL = cmp.Or(f.Server, n.URL)
 	return natsContext
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/patchbay-go/patchbay/app/internal/cli"
 	"github.com/patchbay-go/patchbay/core"
 )
 
@@ -60,23 +61,23 @@ type process struct {
 }
 
 func launch(t *testing.T, opts []Option, stdin string, args ...string) *process {
-	return launchWith(t, opts, func(c *cli) { c.stdin = strings.NewReader(stdin) }, args...)
+	return launchWith(t, opts, func(c *cli.Process) { c.Stdin = strings.NewReader(stdin) }, args...)
 }
 
-func launchWith(t *testing.T, opts []Option, change func(*cli), args ...string) *process {
+func launchWith(t *testing.T, opts []Option, change func(*cli.Process), args ...string) *process {
 	p := &process{t: t, hangups: make(chan os.Signal, 1), done: make(chan struct{})}
 	var ctx, forced context.Context
 	ctx, p.interrupt = context.WithCancel(context.Background())
 	forced, p.force = context.WithCancel(context.Background())
-	c := &cli{
-		options: collect(opts), stdout: &p.out, stderr: &p.err, forced: forced, maxBacklog: maxBacklog,
-		hangups:          func() (<-chan os.Signal, func()) { return p.hangups, func() {} },
-		setDefaultLogger: func(*slog.Logger) {},
+	c := cli.Process{
+		Stdout: &p.out, Stderr: &p.err, Forced: forced,
+		Hangups:          func() (<-chan os.Signal, func()) { return p.hangups, func() {} },
+		SetDefaultLogger: func(*slog.Logger) {},
 	}
-	change(c)
+	change(&c)
 	go func() {
 		defer close(p.done)
-		p.code = c.execute(ctx, "prog", args)
+		p.code = cli.Run(ctx, collect(opts).commandLine(), c, "prog", args)
 	}()
 	t.Cleanup(func() { p.interrupt(); p.wait(); p.force() })
 	return p

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/patchbay-go/patchbay/app/internal/cli"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
@@ -29,7 +30,7 @@ func (s stalled) Write(data []byte) (int, error) {
 func listenStalled(t *testing.T, limit core.Size, args ...string) (p *process, release func()) {
 	released := make(chan struct{})
 	release = sync.OnceFunc(func() { close(released) })
-	p = launchWith(t, nil, func(c *cli) { c.stdout, c.maxBacklog = stalled{c.stdout, released}, limit },
+	p = launchWith(t, nil, func(c *cli.Process) { c.Stdout, c.MaxBacklog = stalled{c.Stdout, released}, limit },
 		append([]string{"listen", "topic:news", "--json"}, args...)...)
 	t.Cleanup(release)
 	p.logs("listening", 1)
@@ -47,7 +48,7 @@ func sendNews(t *testing.T, server *patchbaytest.Server, n int) {
 func TestListenHoldsEventsForASlowReader(t *testing.T) {
 	const events = 20_000 // more than a route's queue
 	server := serverFor(t)
-	p, release := listenStalled(t, maxBacklog, "--count", fmt.Sprint(events))
+	p, release := listenStalled(t, 0, "--count", fmt.Sprint(events))
 	sendNews(t, server, events+10)
 	release()
 	lines := strings.Split(strings.TrimSpace(p.exits(0)), "\n")

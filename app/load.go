@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/patchbay-go/patchbay/app/internal/cli"
 	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
 	"github.com/patchbay-go/patchbay/app/internal/settings"
 	"github.com/patchbay-go/patchbay/connect"
@@ -47,8 +48,8 @@ type program struct {
 }
 
 // load reads the configuration. Its problems are left in source, so that more can join them.
-func (o *options) load(f flags) (p *program, err error) {
-	p = &program{options: o, path: cmp.Or(f.config, o.file), source: &settings.File{}}
+func (o *options) load(f cli.Flags) (p *program, err error) {
+	p = &program{options: o, path: cmp.Or(f.Config, o.file), source: &settings.File{}}
 	doc := o.document()
 	if len(doc.Plugins.Targets) < len(o.plugins) {
 		return nil, o.listedTwice()
@@ -65,7 +66,7 @@ func (o *options) load(f flags) (p *program, err error) {
 			return nil, err
 		}
 	}
-	p.natsContext, p.serverFlag = f.override(&doc.Config), f.server != ""
+	p.natsContext, p.serverFlag = doc.override(f), f.Server != ""
 	p.Config, p.configs = doc.Config, doc.Plugins.Targets
 	p.check(p.source)
 	if host, err := core.New(core.Config{}); err == nil {
@@ -77,15 +78,6 @@ func (o *options) load(f flags) (p *program, err error) {
 		}
 	}
 	return p, nil
-}
-
-// loadValid reads a configuration that has no problems.
-func (o *options) loadValid(f flags) (*program, error) {
-	p, err := o.load(f)
-	if err != nil {
-		return nil, err
-	}
-	return p, p.source.Err()
 }
 
 func (o *options) listedTwice() error {

@@ -1,146 +1,134 @@
 package app
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
-	"os/signal"
-	"path/filepath"
-	"strings"
-	"syscall"
 
-	"github.com/spf13/cobra"
-
+	"github.com/patchbay-go/patchbay/app/internal/cli"
+	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
+	"github.com/patchbay-go/patchbay/app/internal/settings"
+	"github.com/patchbay-go/patchbay/app/internal/sockets"
+	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
 )
 
 // Main runs the command that the program's arguments name, and exits: with 0,
 // with 1 after a failure, or with 2 after a wrong use.
-func Main(opts ...Option) {
-	ctx, stop := context.WithCancel(context.Background())
-	forced, force := context.WithCancel(context.Background())
-	signals := make(chan os.Signal, 3)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	go func() {
-		for _, step := range []func(){stop, force, func() { os.Exit(1) }} {
-			<-signals
-			step()
-		}
-	}()
-	c := &cli{
-		options: collect(opts), stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr,
-		forced: forced, hangups: notifyHangups, setDefaultLogger: slog.SetDefault, maxBacklog: maxBacklog,
+func Main(opts ...Option) { cli.Main(collect(opts).commandLine()) }
+
+// commandLine returns the options as the command line sees them.
+func (o *options) commandLine() cli.App {
+	app := cli.App{
+		Commands: o.commands, Version: o.settings.Version,
+		Schema: func() any { return settings.Schema(o.document()) },
+		Load: func(flags cli.Flags) (cli.Program, error) {
+			p, err := o.load(flags)
+			return commandProgram{p, flags}, err
+		},
+		Serve: func(ctx context.Context, process cli.Process, flags cli.Flags, watch bool) error {
+			return (&service{options: o, Process: process, flags: flags, pool: sockets.NewPool()}).run(ctx, watch)
+		},
 	}
-	os.Exit(c.execute(ctx, filepath.Base(os.Args[0]), os.Args[1:]))
+	for _, plugin := range o.plugins {
+		app.Plugins = append(app.Plugins, plugin.PluginInfo)
+	}
+	return app
 }
 
-func notifyHangups() (<-chan os.Signal, func()) {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGHUP)
-	return signals, func() { signal.Stop(signals) }
+// commandProgram implements cli.Program.
+type commandProgram struct {
+	*program
+	flags cli.Flags
 }
 
-// cli is one run of the command line, with all that it takes from the process.
-type cli struct {
-	*options
-	flags          flags
-	stdin          io.Reader
-	stdout, stderr io.Writer
-	// forced ends when the user will not wait for a drain.
-	forced           context.Context
-	hangups          func() (signals <-chan os.Signal, ignore func())
-	setDefaultLogger func(*slog.Logger)
-	maxBacklog       core.Size
-}
+func (p commandProgram) Err() error                 { return p.source.Err() }
+func (p commandProgram) Enabled(id string) bool     { return find(p.enabled, id) != nil }
+func (p commandProgram) PluginConfig(id string) any { return p.configs[id] }
 
-// usageError is a wrong command line.
-type usageError struct{ error }
-
-// exitError is an exit code with nothing to say.
-type exitError int
-
-func (e exitError) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
-
-func (c *cli) execute(ctx context.Context, name string, args []string) int {
-	cmd, err := c.root(name)
-	if err == nil {
-		cmd.SetArgs(append([]string{}, args...)) // for nil, cobra reads os.Args
-		cmd, err = cmd.ExecuteContextC(ctx)
-	}
-	if err == nil {
-		return 0
-	}
-	if code, ok := errors.AsType[exitError](err); ok {
-		return int(code)
-	}
-	c.complain(name, err)
-	if _, ok := errors.AsType[usageError](err); ok {
-		if !c.flags.json {
-			fmt.Fprintf(c.stderr, "See %s --help.\n", cmd.CommandPath())
-		}
-		return 2
-	}
-	return 1
-}
-
-func (c *cli) complain(name string, err error) {
-	failure := core.AsError(err)
-	if c.flags.json {
-		shown := *failure
-		shown.Message = err.Error()
-		if _, fromCall := errors.AsType[*core.Error](err); !fromCall {
-			shown = core.Error{Name: "CommandFailed", Code: failure.Code, Message: err.Error()}
-		}
-		_ = writeJSON(c.stderr, map[string]any{"error": &shown}, "") // nowhere is left to say so
-		return
-	}
-	for line := range strings.Lines(err.Error()) {
-		fmt.Fprintf(c.stderr, "%s: %s\n", name, printable(strings.TrimRight(line, "\n")))
-	}
-	if len(failure.Details) > 0 {
-		fmt.Fprintf(c.stderr, "details: %s\n", printable(string(failure.Details)))
-	}
-}
-
-func (c *cli) root(name string) (*cobra.Command, error) {
-	root := group(name, "A Patchbay service and its tools")
-	root.SilenceErrors, root.SilenceUsage = true, true
-	root.SetIn(c.stdin)
-	root.SetOut(c.stdout)
-	root.SetErr(c.stderr)
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
-	shared := root.PersistentFlags()
-	shared.StringVarP(&c.flags.config, "config", "c", os.Getenv("PATCHBAY_CONFIG"), "YAML or JSON config `file` (PATCHBAY_CONFIG)")
-	shared.StringVarP(&c.flags.server, "server", "s", "", "NATS server `urls`, separated by commas (NATS_URL)")
-	shared.StringVar(&c.flags.context, "context", "", "`name` of a nats CLI context (NATS_CONTEXT)")
-	shared.BoolVar(&c.flags.json, "json", false, "print JSON, for scripts")
-	root.AddCommand(
-		c.runCommand(), c.validateCommand(), c.pluginsCommand(), c.versionCommand(name),
-		c.actCommand(), c.publishCommand(), c.listenCommand(), c.routesCommand(),
-	)
-	errs := []error{root.MarkPersistentFlagFilename("config", "yaml", "yml", "json")}
-	for _, plugin := range c.plugins {
-		for _, command := range plugin.Commands {
-			errs = append(errs, c.mount(root, plugin.ID, command))
+func (p commandProgram) Settings() any {
+	doc := document{p.Config, settings.Sections{Targets: map[string]any{}}}
+	for _, plugin := range p.plugins {
+		if p.enables(plugin) {
+			doc.Plugins.Targets[plugin.ID] = p.configs[plugin.ID]
+		} else if plugin.byDefault {
+			doc.Plugins.Targets[plugin.ID] = "off"
 		}
 	}
-	// Cobra's own would print its help for an unknown shell, and succeed.
-	root.InitDefaultCompletionCmd()
-	completion, _, err := root.Find([]string{"completion"})
-	if err == nil && !completion.Runnable() {
-		completion.Args, completion.RunE = root.Args, root.RunE
-	}
-	return root, errors.Join(append(errs, err)...)
+	return settings.Plain(&doc)
 }
 
-// loadRehearsed reads a configuration that the plugins accept too.
-func (c *cli) loadRehearsed() (*program, error) {
-	p, err := c.load(c.flags)
+func (p commandProgram) QuietLogger(w io.Writer) *slog.Logger {
+	level := p.Log.level()
+	if level == slog.LevelInfo {
+		level = slog.LevelWarn
+	}
+	return p.Log.logger(w, level)
+}
+
+func (p commandProgram) Validate(logger *slog.Logger) (cli.Summary, error) {
+	if err := p.rehearse(); err != nil {
+		return cli.Summary{}, err
+	}
+	g, err := p.generate(wiring{logger: logger, listen: listenUnbound})
+	if err != nil {
+		return cli.Summary{}, err
+	}
+	for _, plugin := range p.enabled {
+		if value, ok := g.values[plugin.ID].(validator); ok {
+			p.source.Report(keyOf(plugin.ID), lifecycle.Recover(logger, "its Validate method", value.Validate))
+		}
+	}
+	err = errors.Join(p.source.Err(), g.host.Driver().Check())
+	return cli.Summary{Valid: err == nil, Name: p.Name, Routes: len(g.host.Routes()), Plugins: ids(p.enabled), File: p.path}, err
+}
+
+func (p commandProgram) Unconnected(logger *slog.Logger) (*core.Host, error) {
+	g, err := p.generate(wiring{logger: logger, listen: listenUnbound})
 	if err != nil {
 		return nil, err
 	}
-	return p, p.rehearse()
+	return g.host, nil
+}
+
+func (p commandProgram) Client(ctx context.Context, opts cli.ClientOptions) (host *core.Host, err error) {
+	// With the service's name, it would take the service's events and release its reserved routes.
+	config := core.Config{
+		Name: "patchbay-cli-" + rand.Text()[:8], Logger: opts.Logger,
+		Timeout: cmp.Or(opts.Timeout, p.Timeout), TopicOnly: opts.TopicOnly || p.TopicOnly, ForgetReservations: p.ForgetReservations,
+	}
+	conn := connect.Borrow(p.conn, p.NATS)
+	if p.conn == nil || p.flags.Remote() {
+		if conn, err = p.open(ctx, config.Name, true, config.Logger); err != nil {
+			return nil, err
+		}
+	}
+	opts.Defer(conn.Close)
+	if host, err = conn.NewHost(config); err != nil {
+		return nil, err
+	}
+	for _, plugin := range p.enabled {
+		if !plugin.InClients {
+			continue
+		}
+		if _, err := plugin.New(host, p.configs[plugin.ID]); err != nil {
+			return nil, fmt.Errorf("plugin %s: %w", plugin.ID, err)
+		}
+	}
+	for _, step := range opts.Prepare {
+		if err := step(host); err != nil {
+			return nil, err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.startTimeout())
+	defer cancel()
+	if err := host.Start(ctx); err != nil {
+		return nil, err
+	}
+	opts.Defer(host.Stop)
+	return host, nil
 }

@@ -4,17 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"os"
-	"reflect"
 	"slices"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"go.uber.org/fx"
 
+	"github.com/patchbay-go/patchbay/app/internal/cli"
 	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
@@ -30,7 +29,10 @@ import (
 // that exist when the last route is added, and logs a warning. It decorates
 // fx.Lifecycle, and connects while fx.New runs.
 func Module(opts ...Option) fx.Option {
-	p, err := collect(opts).loadValid(flags{})
+	p, err := collect(opts).load(cli.Flags{})
+	if err == nil {
+		err = p.source.Err()
+	}
 	if err != nil {
 		return fx.Error(err)
 	}
@@ -102,10 +104,7 @@ func (p *program) graph(w wiring) fx.Option {
 		fx.Decorate(func(inner fx.Lifecycle, ordered *lifecycle.Ordered) fx.Lifecycle { return ordered.Wrap(inner) }),
 		fx.ErrorHook(&built),
 	}
-	for _, plugin := range p.enabled {
-		opts = append(opts, fx.Provide(constructorOf(plugin)))
-	}
-	return fx.Options(slices.Concat(opts, p.fx, []fx.Option{
+	return fx.Options(slices.Concat(opts, p.provideValues(), p.fx, []fx.Option{
 		fx.Invoke(p.routes...),
 		// Constructors are lazy, and a route's may have added hooks that the decorator did not see.
 		fx.Invoke(func(_ *assembly, ordered *lifecycle.Ordered) { ordered.Append(fx.Hook{}) }),
@@ -121,34 +120,6 @@ func (d *discarder) HandleError(error) {
 	if ordered := d.Load(); ordered != nil {
 		ordered.Discard()
 	}
-}
-
-// constructorOf returns a func(*assembly) T for the plugin's T.
-func constructorOf(plugin listed) any {
-	signature := reflect.FuncOf([]reflect.Type{reflect.TypeFor[*assembly]()}, []reflect.Type{plugin.Type}, false)
-	return reflect.MakeFunc(signature, func(args []reflect.Value) []reflect.Value {
-		result := reflect.New(plugin.Type).Elem()
-		if value := args[0].Interface().(*assembly).values[plugin.ID]; value != nil {
-			result.Set(reflect.ValueOf(value))
-		}
-		return []reflect.Value{result}
-	}).Interface()
-}
-
-// checkRoutes says in a line what fx would say in a page.
-func (p *program) checkRoutes() error {
-	for _, function := range p.routes {
-		t := reflect.TypeOf(function)
-		if t == nil || t.Kind() != reflect.Func {
-			continue // fx.Annotate's result, or for fx to refuse
-		}
-		for _, plugin := range p.plugins {
-			if !p.enables(plugin) && slices.Contains(slices.Collect(t.Ins()), plugin.Type) {
-				return fmt.Errorf("the routes need a %s, but plugin %q is not enabled: add it under plugins in the config file", plugin.Type, plugin.ID)
-			}
-		}
-	}
-	return nil
 }
 
 // build connects, makes the host with its plugins, and gives it its place in the lifecycle.

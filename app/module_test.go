@@ -220,3 +220,24 @@ func TestAHookAppendedDuringTheStartDoesNotKeepTheHostFromServing(t *testing.T) 
 	})).RequireStart().RequireStop()
 	assert.Equal(t, []string{"+plugin", "serve", "drain", "-plugin"}, j.list())
 }
+
+func TestPluginsCanShareAValueType(t *testing.T) {
+	word := func(id string, decorate bool) core.Plugin[struct{}, string] {
+		return core.Plugin[struct{}, string]{ID: id, New: func(host *core.Host, _ struct{}) (string, error) {
+			if decorate {
+				return id, core.Decorate(host, id)
+			}
+			return id, nil
+		}}
+	}
+	var got string
+	take := func(value string) { got = value }
+	both := Plugins(word("a", false), word("b", false))
+	execute(t, []Option{both, Routes(fx.Annotate(take, fx.ParamTags(`name:"b"`)))}, "validate").exits(0)
+	assert.Equal(t, "b", got)
+	execute(t, []Option{Plugins(word("a", false)), Available(word("b", false)), Routes(take)}, "validate").exits(0)
+	assert.Equal(t, "a", got)
+	for _, opts := range [][]Option{{both, Routes(take)}, {Plugins(word("a", true), word("b", true))}} {
+		assert.Contains(t, execute(t, opts, "validate").exits(1), `plugins "a" and "b" each have a value of`)
+	}
+}

@@ -15,6 +15,7 @@ type Option func(*options)
 type options struct {
 	plugins        []listed
 	routes         []any
+	commands       []core.Command
 	fx             []fx.Option
 	settings       Config
 	name, file     string
@@ -32,10 +33,17 @@ type listed struct {
 
 func collect(opts []Option) *options {
 	o := &options{}
-	for _, opt := range opts {
-		opt(o)
-	}
+	Options(opts...)(o)
 	return o
+}
+
+// Options makes one option of several.
+func Options(opts ...Option) Option {
+	return func(o *options) {
+		for _, opt := range opts {
+			opt(o)
+		}
+	}
 }
 
 // Plugins lists plugins that are enabled, unless a config file says off in place of their
@@ -58,6 +66,11 @@ func list(plugins []core.AnyPlugin, byDefault bool) Option {
 // starts. Fx fills in their parameters, and they may return an error.
 func Routes(functions ...any) Option {
 	return func(o *options) { o.routes = append(o.routes, functions...) }
+}
+
+// Commands adds commands of the program's own to Main's command line.
+func Commands(commands ...core.Command) Option {
+	return func(o *options) { o.commands = append(o.commands, commands...) }
 }
 
 // Fx adds the program's own components. Main builds them again for each reload.

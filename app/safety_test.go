@@ -110,7 +110,7 @@ func TestReservationsAreStoredAndRetiredInTheConnectionsDomain(t *testing.T) {
 	assert.Contains(t, execute(t, []Option{config}, "act", german).exits(1), "tax-de")
 	general.RequireStop()
 
-	// No host runs, so only the store can learn of it.
+	// No host runs, so only the store knows of it.
 	execute(t, []Option{config, Plugins(reports)}, "routes", "retire", german).exits(0)
 	defer serve("tax", "topic:tax").RequireStop()
 	execute(t, []Option{config}, "act", german).exits(0)

@@ -233,8 +233,8 @@ func TestWithNoFileOnlyTheEmbeddedServerRuns(t *testing.T) {
 
 func TestAURLThatFailsStartsNoServer(t *testing.T) {
 	s, dead := newSite(t), freeAddresses(t, 1)[0]
-	s.write("service.yaml", fmt.Sprintf("plugins: {embedded: {listen: %q}}", dead))
-	assert.Contains(t, s.run("stock", 1, "run", "--server", dead), dead)
+	s.write("service.yaml", fmt.Sprintf("start_timeout: 1s\nplugins: {embedded: {listen: %q}}", dead))
+	assert.Contains(t, s.run("stock", 1, "run", "--server", dead, file), dead)
 	assert.Contains(t, s.run("stock", 1, "act", "topic:math", file), dead)
 	assert.NoDirExists(t, filepath.Join(s.dir, "patchbay"))
 }

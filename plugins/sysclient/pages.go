@@ -116,11 +116,12 @@ func (p pager[P, T, K]) whole(first Reply[P], start Range, yield func(Reply[T], 
 // seen; if it does not, some were skipped, and it steps back.
 func (p pager[P, T, K]) follow(first Reply[P], start Range, yield func(Reply[T], error) bool) bool {
 	seen, at, items := map[K]bool{}, start, p.items(first.Data)
-	for rewinds := 0; ; {
-		if at.Offset > start.Offset && (len(items) == 0 || !seen[p.key(items[0])]) && rewinds < maxRewinds {
+	for rewinds, gaps := 0, false; ; {
+		if shifted := at.Offset > start.Offset && (len(items) == 0 || !seen[p.key(items[0])]); shifted && rewinds < maxRewinds {
 			at.Offset = max(at.Offset-start.Limit<<min(rewinds, 16), start.Offset)
 			rewinds++
 		} else {
+			gaps = gaps || shifted
 			for _, item := range items {
 				if key := p.key(item); !seen[key] {
 					if seen[key] = true; !yield(Reply[T]{first.Server, item}, nil) {
@@ -129,7 +130,8 @@ func (p pager[P, T, K]) follow(first Reply[P], start Range, yield func(Reply[T],
 				}
 			}
 			if len(items) < at.Limit {
-				return true
+				return !gaps || yield(Reply[T]{Server: first.Server},
+					ErrIncomplete.Withf("the list of server %s changed too fast to be read whole: raise the limit of a page", first.Server.Name))
 			}
 			at = Range{at.Offset + len(items) - 1, start.Limit + 1}
 		}

@@ -1,4 +1,4 @@
-package app
+package cli
 
 import (
 	"context"
@@ -44,9 +44,9 @@ func countArgs(usage string) cobra.PositionalArgs {
 					names = append(names, sub.Name())
 				}
 			}
-			return usageError{settings.Unknown("command", args[0], names)}
+			return UsageError{settings.Unknown("command", args[0], names)}
 		}
-		return usageError{fmt.Errorf("wrong number of arguments; usage: %s", cmd.UseLine())}
+		return UsageError{fmt.Errorf("wrong number of arguments; usage: %s", cmd.UseLine())}
 	}
 }
 
@@ -59,18 +59,25 @@ func (c *cli) command(use, summary, plugin string, act action) *cobra.Command {
 	}
 }
 
-// mount adds a plugin's command under parent.
+func owner(plugin string) string {
+	if plugin == "" {
+		return "app.Commands"
+	}
+	return fmt.Sprintf("plugin %q", plugin)
+}
+
+// mount adds a command under parent. Plugin is the ID of the plugin that has it, or "".
 func (c *cli) mount(parent *cobra.Command, plugin string, command core.Command) error {
 	name, selector, isVariant := strings.Cut(command.Name, " --")
 	i := slices.IndexFunc(parent.Commands(), func(cmd *cobra.Command) bool { return cmd.Name() == name })
 	switch {
 	case isVariant && (i < 0 || command.Setup == nil):
-		return fmt.Errorf("plugin %q: %q needs a command %q and a Setup function", plugin, command.Name, name)
+		return fmt.Errorf("%s: %q needs a command %q and a Setup function", owner(plugin), command.Name, name)
 	case isVariant:
 		c.addVariant(parent.Commands()[i], plugin, selector, command)
 		return nil
 	case i >= 0:
-		return fmt.Errorf("plugin %q: there already is a command %q", plugin, name)
+		return fmt.Errorf("%s: there already is a command %q", owner(plugin), name)
 	}
 	cmd := group(name, command.Summary)
 	if command.Setup != nil {

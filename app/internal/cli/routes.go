@@ -1,4 +1,4 @@
-package app
+package cli
 
 import (
 	"context"
@@ -31,19 +31,19 @@ func (c *cli) routesCommand() *cobra.Command {
 
 func (c *console) listRoutes(ctx context.Context, topic string, wait time.Duration) error {
 	if wait <= 0 {
-		return usageError{errors.New("--wait must be above zero")}
+		return UsageError{errors.New("--wait must be above zero")}
 	}
 	host, err := c.Client(ctx)
 	if err != nil {
 		return err
 	}
-	slow := time.AfterFunc(wait+time.Second, func() { fmt.Fprintln(c.stderr, "still asking the services for their routes") })
+	slow := time.AfterFunc(wait+time.Second, func() { fmt.Fprintln(c.Stderr, "still asking the services for their routes") })
 	result, err := survey.Routes(ctx, host, topic, wait)
 	if slow.Stop(); err != nil {
 		return err
 	}
 	for _, warning := range result.Warnings {
-		fmt.Fprintln(c.stderr, "warning:", printable(warning))
+		fmt.Fprintln(c.Stderr, "warning:", printable(warning))
 	}
 	var rows [][]string
 	for _, r := range result.Routes {

@@ -1,7 +1,8 @@
-package app
+package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,8 +16,7 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 )
 
-// maxBacklog is how much output listen holds for a slow reader.
-const maxBacklog = 128 << 20
+const defaultBacklog = 128 << 20
 
 var (
 	errCounted      = errors.New("--count is reached")
@@ -41,22 +41,23 @@ func (c *cli) listenCommand() *cobra.Command {
 // listen prints events with no gap: what would leave one ends the command.
 func (c *console) listen(interrupted context.Context, count uint) error {
 	// Once ctx ends no event is taken. Once printing ends, those that are held are given up too.
-	printing, abandon := context.WithCancelCause(c.forced)
+	printing, abandon := context.WithCancelCause(c.Forced)
 	defer abandon(nil)
 	ctx, end := context.WithCancelCause(interrupted)
 	defer end(nil)
-	held := &backlog{limit: c.maxBacklog, more: make(chan struct{}, 1)}
+	held := &backlog{limit: cmp.Or(c.MaxBacklog, defaultBacklog), more: make(chan struct{}, 1)}
 	var lost chan nats.Status
 	host, err := c.Client(ctx, func(host *core.Host) error {
 		nc, seen := host.Conn(), uint(0)
 		lost = nc.StatusChanged(nats.RECONNECTING, nats.DISCONNECTED, nats.CLOSED)
 		reconnects := nc.Stats().Reconnects
-		_, err := host.On(c.args[0], func(_ context.Context, req *core.Request) error {
+		var route *core.Route
+		route, err := host.On(c.args[0], func(_ context.Context, req *core.Request) error {
 			switch {
 			case ctx.Err() != nil || printing.Err() != nil:
 			case nc.Stats().Reconnects != reconnects:
 				end(errDisconnected)
-			case errors.Is(nc.LastError(), nats.ErrSlowConsumer):
+			case errors.Is(nc.LastError(), nats.ErrSlowConsumer) || route.Stats().Dropped > 0:
 				end(errOutrun)
 			case !held.add(c.format(event{time.Now(), req.Topic, asJSON(req.Body)})):
 				abandon(fmt.Errorf("the output is more than %s behind", held.limit))
@@ -73,9 +74,9 @@ func (c *console) listen(interrupted context.Context, count uint) error {
 		return err
 	}
 	defer host.Conn().RemoveStatusListener(lost)
-	fmt.Fprintf(c.stderr, "listening for %s\n", c.args[0])
+	fmt.Fprintf(c.Stderr, "listening for %s\n", c.args[0])
 	printed := make(chan error, 1)
-	go func() { printed <- held.print(ctx, c.stdout) }()
+	go func() { printed <- held.print(ctx, c.Stdout) }()
 	for {
 		select {
 		case <-lost:
@@ -94,7 +95,7 @@ func (c *console) listen(interrupted context.Context, count uint) error {
 func (c *console) format(e event) []byte {
 	var line bytes.Buffer
 	var value any = e
-	if !c.flags.json {
+	if !c.flags.JSON {
 		fmt.Fprintf(&line, "%s  %s  ", e.Time.Format("15:04:05.000"), printable(e.Topic))
 		value = e.Message
 	}

@@ -1,4 +1,4 @@
-package app
+package cli
 
 import (
 	"encoding/json"
@@ -13,8 +13,8 @@ import (
 
 // Print implements core.Console.
 func (c *cli) Print(value any, header []string, rows [][]string) error {
-	if c.flags.json {
-		return writeJSON(c.stdout, value, "")
+	if c.flags.JSON {
+		return writeJSON(c.Stdout, value, "")
 	}
 	t := table.NewWriter()
 	style := table.StyleDefault
@@ -32,7 +32,7 @@ func (c *cli) Print(value any, header []string, rows [][]string) error {
 	if text == "" {
 		return nil
 	}
-	_, err := fmt.Fprintln(c.stdout, text)
+	_, err := fmt.Fprintln(c.Stdout, text)
 	return err
 }
 
@@ -66,8 +66,8 @@ func writeJSON(w io.Writer, value any, indent string) error {
 
 // printJSON writes one line under --json, and indents for people.
 func (c *cli) printJSON(value any) error {
-	if c.flags.json {
-		return writeJSON(c.stdout, value, "")
+	if c.flags.JSON {
+		return writeJSON(c.Stdout, value, "")
 	}
-	return writeJSON(c.stdout, value, "  ")
+	return writeJSON(c.Stdout, value, "  ")
 }

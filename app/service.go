@@ -8,24 +8,17 @@ import (
 	"os"
 	"sync"
 
-	"github.com/spf13/cobra"
-
+	"github.com/patchbay-go/patchbay/app/internal/cli"
 	"github.com/patchbay-go/patchbay/app/internal/sockets"
 	"github.com/patchbay-go/patchbay/connect"
 )
 
-func (c *cli) runCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "run", Short: "Serve until SIGINT or SIGTERM; SIGHUP reloads the config file", Args: countArgs("")}
-	watch := cmd.Flags().Bool("watch", false, "also reload when the config file changes")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return (&service{cli: c, pool: sockets.NewPool()}).run(cmd.Context(), *watch)
-	}
-	return cmd
-}
-
 // service holds what outlives a reload.
 type service struct {
-	*cli
+	*options
+	cli.Process
+	flags cli.Flags
+
 	log     *slog.Logger
 	level   slog.LevelVar
 	pool    *sockets.Pool
@@ -36,10 +29,10 @@ type service struct {
 }
 
 func (s *service) run(ctx context.Context, watch bool) (err error) {
-	if (s.cli.conn != nil || s.providedConn) && (s.flags.server != "" || s.flags.context != "") {
-		return usageError{errors.New("this program makes its own connection, so run cannot take --server or --context")}
+	if (s.options.conn != nil || s.providedConn) && s.flags.Remote() {
+		return cli.UsageError{Err: errors.New("this program makes its own connection, so run cannot take --server or --context")}
 	}
-	hangups, ignore := s.hangups()
+	hangups, ignore := s.Hangups()
 	defer ignore()
 	p, err := s.loadRehearsed()
 	if err != nil {
@@ -48,7 +41,7 @@ func (s *service) run(ctx context.Context, watch bool) (err error) {
 	var changes <-chan []byte
 	if watch {
 		if p.path == "" {
-			return usageError{errors.New("--watch needs a config file")}
+			return cli.UsageError{Err: errors.New("--watch needs a config file")}
 		}
 		watcher, err := watchFile(p.path)
 		if err != nil {
@@ -58,14 +51,14 @@ func (s *service) run(ctx context.Context, watch bool) (err error) {
 		changes = watcher.changes
 	}
 	s.level.Set(p.Log.level())
-	s.log = p.Log.logger(s.stderr, &s.level)
+	s.log = p.Log.logger(s.Stderr, &s.level)
 	if p.logger == nil && !p.providedLogger {
-		s.setDefaultLogger(s.log)
+		s.SetDefaultLogger(s.log)
 	}
 	defer func() {
 		s.retiring.Wait()
 		if s.conn != nil {
-			closing, cancel := context.WithTimeout(s.forced, p.stopTimeout())
+			closing, cancel := context.WithTimeout(s.Forced, p.stopTimeout())
 			defer cancel()
 			err = errors.Join(err, closeConnection(closing, s.conn))
 		}
@@ -79,7 +72,16 @@ func (s *service) run(ctx context.Context, watch bool) (err error) {
 	if err := s.stop(s.current); err != nil || code == 0 {
 		return err
 	}
-	return exitError(code)
+	return cli.ExitError(code)
+}
+
+// loadRehearsed reads a configuration that the plugins accept too.
+func (s *service) loadRehearsed() (*program, error) {
+	p, err := s.load(s.flags)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.rehearse()
 }
 
 // serve reloads on request until it is time to stop, and returns the exit code.
@@ -125,7 +127,7 @@ func (s *service) reload(ctx context.Context) error {
 	retired := make(chan struct{})
 	s.retiring.Go(func() {
 		defer close(retired)
-		old.sockets.Retire(s.forced)
+		old.sockets.Retire(s.Forced)
 		if err := s.stop(old); err != nil {
 			next.host.Logger().Warn("the previous configuration did not stop cleanly", "error", err)
 		}
@@ -157,7 +159,7 @@ func (s *service) start(ctx context.Context, p *program) (*generation, error) {
 }
 
 func (s *service) stop(g *generation) error {
-	ctx, cancel := context.WithTimeout(s.forced, g.stopTimeout())
+	ctx, cancel := context.WithTimeout(s.Forced, g.stopTimeout())
 	defer cancel()
 	return g.stop(ctx)
 }

@@ -1,18 +1,17 @@
-package app
+package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
 	"github.com/patchbay-go/patchbay/app/internal/settings"
 )
 
@@ -20,54 +19,32 @@ func (c *cli) validateCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "validate", Short: "Check the configuration, the plugins and the routes, without connecting", Args: countArgs("")}
 	show := cmd.Flags().Bool("print", false, "print the settings in effect, with secrets masked")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		g, err := c.validate()
+		p, err := c.app.Load(c.flags)
+		if err != nil {
+			return err
+		}
+		s, err := p.Validate(p.QuietLogger(c.Stderr))
 		switch {
 		case err != nil:
 			return err
 		case *show:
-			return c.printSettings(g.program)
+			return c.printSettings(p.Settings())
 		}
-		routes, plugins := len(g.host.Routes()), ids(g.enabled)
-		return c.Print(map[string]any{"valid": true, "name": g.Name, "routes": routes, "plugins": plugins}, nil, [][]string{
-			{"valid", cmp.Or(g.path, "no config file")}, {"name", g.Name},
-			{"routes", strconv.Itoa(routes)}, {"plugins", cmp.Or(strings.Join(plugins, ", "), "none")},
+		return c.Print(s, nil, [][]string{
+			{"valid", cmp.Or(s.File, "no config file")}, {"name", s.Name},
+			{"routes", strconv.Itoa(s.Routes)}, {"plugins", cmp.Or(strings.Join(s.Plugins, ", "), "none")},
 		})
 	}
 	return cmd
 }
 
-func (c *cli) validate() (*generation, error) {
-	p, err := c.loadRehearsed()
-	if err != nil {
-		return nil, err
+func (c *cli) printSettings(values any) error {
+	if c.flags.JSON {
+		return c.printJSON(values)
 	}
-	g, err := c.unconnected(p)
-	if err != nil {
-		return nil, err
-	}
-	for _, plugin := range p.enabled {
-		if value, ok := g.values[plugin.ID].(validator); ok {
-			p.source.Report(keyOf(plugin.ID), lifecycle.Recover(g.host.Logger(), "its Validate method", value.Validate))
-		}
-	}
-	return g, errors.Join(p.source.Err(), g.host.Driver().Check())
-}
-
-func (c *cli) printSettings(p *program) error {
-	doc := document{p.Config, settings.Sections{Targets: map[string]any{}}}
-	for _, plugin := range p.plugins {
-		if p.enables(plugin) {
-			doc.Plugins.Targets[plugin.ID] = p.configs[plugin.ID]
-		} else if plugin.byDefault {
-			doc.Plugins.Targets[plugin.ID] = "off"
-		}
-	}
-	if c.flags.json {
-		return c.printJSON(settings.Plain(&doc))
-	}
-	encoder := yaml.NewEncoder(c.stdout)
+	encoder := yaml.NewEncoder(c.Stdout)
 	encoder.SetIndent(2)
-	return encoder.Encode(settings.Plain(&doc))
+	return encoder.Encode(values)
 }
 
 type pluginRow struct {
@@ -79,30 +56,35 @@ type pluginRow struct {
 }
 
 func (c *cli) pluginsCommand() *cobra.Command {
+	var ids []string
+	for _, plugin := range c.app.Plugins {
+		ids = append(ids, plugin.ID)
+	}
 	cmd := &cobra.Command{
 		Use: "plugins [ID...]", Short: "List this program's plugins, with their settings and defaults",
-		ValidArgs: ids(c.plugins), Args: cobra.ArbitraryArgs,
+		ValidArgs: ids, Args: cobra.ArbitraryArgs,
 	}
 	schema := cmd.Flags().Bool("schema", false, "print a JSON Schema of the config file, for editors")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		if *schema {
-			return c.printJSON(settings.Schema(c.document()))
+			return c.printJSON(c.app.Schema())
 		}
 		// A file with problems is when the list is needed most.
-		p, err := c.load(c.flags)
+		p, err := c.app.Load(c.flags)
 		if err != nil {
 			return err
 		}
 		if len(args) == 0 {
-			args = ids(c.plugins)
+			args = ids
 		}
 		rows := []pluginRow{}
 		for _, id := range args {
-			plugin := find(c.plugins, id)
-			if plugin == nil {
-				return usageError{settings.Unknown("plugin", id, ids(c.plugins))}
+			i := slices.Index(ids, id)
+			if i < 0 {
+				return UsageError{settings.Unknown("plugin", id, ids)}
 			}
-			rows = append(rows, pluginRow{id, plugin.Summary, p.enables(*plugin), plugin.Requires, settings.Describe(plugin.NewConfig())})
+			plugin := c.app.Plugins[i]
+			rows = append(rows, pluginRow{id, plugin.Summary, p.Enabled(id), plugin.Requires, settings.Describe(plugin.NewConfig())})
 		}
 		return c.printPlugins(rows)
 	}
@@ -110,7 +92,7 @@ func (c *cli) pluginsCommand() *cobra.Command {
 }
 
 func (c *cli) printPlugins(plugins []pluginRow) error {
-	if c.flags.json {
+	if c.flags.JSON {
 		return c.printJSON(plugins)
 	}
 	for _, plugin := range plugins {
@@ -121,7 +103,7 @@ func (c *cli) printPlugins(plugins []pluginRow) error {
 		if plugin.Requires != nil {
 			state += "; needs " + strings.Join(plugin.Requires, ", ")
 		}
-		fmt.Fprintf(c.stdout, "%s (%s): %s\n", plugin.ID, state, plugin.Summary)
+		fmt.Fprintf(c.Stdout, "%s (%s): %s\n", plugin.ID, state, plugin.Summary)
 		var rows [][]string
 		for _, s := range plugin.Settings {
 			if s.Restart {
@@ -134,7 +116,7 @@ func (c *cli) printPlugins(plugins []pluginRow) error {
 				return err
 			}
 		}
-		fmt.Fprintln(c.stdout)
+		fmt.Fprintln(c.Stdout)
 	}
 	return nil
 }
@@ -144,7 +126,7 @@ func (c *cli) versionCommand(name string) *cobra.Command {
 		Use: "version", Short: "Print the versions of this program, Patchbay and Go", Args: countArgs(""),
 		RunE: func(*cobra.Command, []string) error {
 			own, toolkit := buildVersions()
-			own = cmp.Or(c.settings.Version, own)
+			own = cmp.Or(c.app.Version, own)
 			platform := runtime.GOOS + "/" + runtime.GOARCH
 			return c.Print(
 				map[string]string{"program": name, "version": own, "patchbay": toolkit, "go": runtime.Version(), "platform": platform},

@@ -1,4 +1,4 @@
-package app
+package cli
 
 import (
 	"context"
@@ -46,7 +46,7 @@ func (c *cli) addVariant(cmd *cobra.Command, plugin, selector string, command co
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		chosen, err := chosenVariant(cmd)
 		if err != nil {
-			return usageError{err}
+			return UsageError{err}
 		}
 		if chosen == "--"+selector {
 			return variant(cmd, args)

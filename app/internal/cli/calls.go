@@ -1,4 +1,4 @@
-package app
+package cli
 
 import (
 	"bytes"
@@ -45,13 +45,13 @@ func withCall(cmd *cobra.Command, act action) action {
 		timeout, _ := cmd.Flags().GetDuration("timeout") // callCommand declares both
 		pairs, _ := cmd.Flags().GetStringArray("meta")
 		if timeout < 0 {
-			return usageError{errors.New("--timeout cannot be negative")}
+			return UsageError{errors.New("--timeout cannot be negative")}
 		}
 		con.timeout = timeout
 		for _, pair := range pairs {
 			key, value, ok := strings.Cut(pair, "=")
 			if !ok || key == "" {
-				return usageError{errors.New("--meta takes key=value")}
+				return UsageError{errors.New("--meta takes key=value")}
 			}
 			ctx = core.WithMeta(ctx, key, value)
 		}
@@ -71,7 +71,7 @@ func (c *console) readInput(ctx context.Context) error {
 	read := make(chan error, 1)
 	go func() {
 		var err error
-		data, err = io.ReadAll(io.LimitReader(c.stdin, maxInput+1))
+		data, err = io.ReadAll(io.LimitReader(c.Stdin, maxInput+1))
 		read <- err
 	}()
 	select {
