@@ -20,6 +20,18 @@ type assembly struct {
 	starting string
 }
 
+func (p *program) hostConfig() core.Config {
+	config := core.Config{
+		Version: p.Version, Description: p.Description, Lineage: p.lineage,
+		Timeout: p.Timeout, Limits: p.Limits, Heartbeat: p.Heartbeat, TopicOnly: p.TopicOnly,
+		Weight: p.Weight, EventTokens: p.EventTokens, ForgetReservations: p.ForgetReservations,
+	}
+	if !p.unnamed { // plugins can ask whether the name was chosen
+		config.Name = p.Name
+	}
+	return config
+}
+
 // assemble builds the enabled plugins on host, and reports those that fail to source.
 func (p *program) assemble(host *core.Host) *assembly {
 	a := &assembly{host: host, values: map[string]any{}}

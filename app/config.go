@@ -49,14 +49,6 @@ func (c Config) startTimeout() time.Duration { return cmp.Or(c.StartTimeout, 30*
 // The default ends before the 30 s after which Kubernetes kills a pod.
 func (c Config) stopTimeout() time.Duration { return cmp.Or(c.StopTimeout, 25*time.Second) }
 
-func (c Config) hostConfig() core.Config {
-	return core.Config{
-		Name: c.Name, Version: c.Version, Description: c.Description,
-		Timeout: c.Timeout, Limits: c.Limits, Heartbeat: c.Heartbeat, TopicOnly: c.TopicOnly,
-		Weight: c.Weight, EventTokens: c.EventTokens, ForgetReservations: c.ForgetReservations,
-	}
-}
-
 // check reports each setting that cannot work.
 func (c Config) check(file *settings.File) {
 	// The rules are core's, so each setting is tried on a host of its own.

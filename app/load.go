@@ -43,6 +43,8 @@ type program struct {
 	source      *settings.File
 	natsContext string
 	serverFlag  bool
+	unnamed     bool           // Name is only the default
+	lineage     string         // of the host that this one replaces in a reload
 	configs     map[string]any // of every listed plugin
 	enabled     []listed       // in the order of building
 }
@@ -69,8 +71,8 @@ func (o *options) load(f cli.Flags) (p *program, err error) {
 	p.natsContext, p.serverFlag = doc.override(f), f.Server != ""
 	p.Config, p.configs = doc.Config, doc.Plugins.Targets
 	p.check(p.source)
-	if host, err := core.New(core.Config{}); err == nil {
-		p.Name = cmp.Or(p.Name, host.Name())
+	if host, err := core.New(core.Config{}); err == nil && p.Name == "" {
+		p.Name, p.unnamed = host.Name(), true
 	}
 	for _, plugin := range o.plugins {
 		if p.enables(plugin) {

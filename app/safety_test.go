@@ -83,6 +83,7 @@ func TestAReloadChangesTheHostsSettings(t *testing.T) {
 	before, after := (<-hosts).Config(), (<-hosts).Config()
 	assert.False(t, before.EventTokens || before.ForgetReservations)
 	assert.True(t, after.EventTokens && after.ForgetReservations)
+	assert.Equal(t, before.Lineage, after.Lineage)
 	require.Eventually(t, func() bool {
 		for range 30 {
 			if r.word() != "other" {
@@ -91,6 +92,12 @@ func TestAReloadChangesTheHostsSettings(t *testing.T) {
 		}
 		return true
 	}, patience, time.Millisecond)
+}
+
+func TestAHostKnowsWhetherItsNameWasChosen(t *testing.T) {
+	for _, name := range []string{"", "svc"} {
+		execute(t, []Option{Name(name), Routes(func(host *core.Host) { assert.Equal(t, name == "", host.Driver().Unnamed()) })}, "validate").exits(0)
+	}
 }
 
 func TestReservationsAreStoredAndRetiredInTheConnectionsDomain(t *testing.T) {

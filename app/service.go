@@ -118,6 +118,7 @@ func (s *service) reload(ctx context.Context) error {
 	if err := old.needRestart(p); err != nil {
 		return err
 	}
+	p.lineage = old.host.Config().Lineage
 	next, err := s.start(ctx, p)
 	if err != nil {
 		return err
