@@ -146,3 +146,17 @@ func ExampleSticky() {
 	fmt.Println(Greet.Act(ctx, host, Visit{User: "u-7"}))
 	// Output: Hello u-7 <nil>
 }
+
+func ExampleHost_AddAll() {
+	ctx, host, stop := startedHost()
+	defer stop()
+
+	type Pair struct{ A, B int }
+	Add, Multiply := core.Define[Pair, int]("topic:math,cmd:add"), core.Define[Pair, int]("topic:math,cmd:multiply")
+	check(host.AddAll(
+		Add.Handle(func(_ context.Context, p Pair) (int, error) { return p.A + p.B, nil }),
+		Multiply.Handle(func(_ context.Context, p Pair) (int, error) { return p.A * p.B, nil }),
+	))
+	fmt.Println(Multiply.Act(ctx, host, Pair{A: 6, B: 7}))
+	// Output: 42 <nil>
+}

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"log/slog"
 	"net"
-	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
@@ -112,22 +111,4 @@ func (h *Host) maxBody() int {
 		return int(h.cfg.MaxPayload) - wire.Overhead
 	}
 	return h.nats.MaxBody()
-}
-
-type limitedLog struct {
-	*slog.Logger
-	limit    *rate.Limiter
-	unlogged atomic.Int64
-}
-
-// warn logs what traffic can cause, at a rate that traffic cannot raise.
-func (l *limitedLog) warn(msg string, args ...any) {
-	if !l.limit.Allow() {
-		l.unlogged.Add(1)
-		return
-	}
-	if n := l.unlogged.Swap(0); n > 0 {
-		args = append(args, "not_logged_before", n)
-	}
-	l.Warn(msg, args...)
 }

@@ -10,7 +10,7 @@ import (
 // C is its settings: a struct whose zero value is the default. Fields take the
 // tags json (the key), doc (one sentence), default (as the docs should show it)
 // and reload:"restart" (a reload cannot change it). T is the value that it
-// decorates the host with, and that fx can inject.
+// decorates the host with, and that fx can inject, or struct{} if it has none.
 type Plugin[C, T any] struct {
 	ID      string
 	Summary string
@@ -25,6 +25,14 @@ type Plugin[C, T any] struct {
 	InClients bool
 
 	config *C
+}
+
+// Service returns a plugin that only adds routes, so that a config file can decide which
+// process runs them. A service with settings is a Plugin whose T is struct{}.
+func Service(id, summary string, routes ...func(*Host) error) Plugin[struct{}, struct{}] {
+	return Plugin[struct{}, struct{}]{ID: id, Summary: summary, New: func(h *Host, none struct{}) (struct{}, error) {
+		return none, h.AddAll(routes...)
+	}}
 }
 
 // With returns the plugin with settings given in code. A config file's keys replace them.

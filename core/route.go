@@ -12,6 +12,8 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/clock"
+	"github.com/patchbay-go/patchbay/internal/latency"
 	"github.com/patchbay-go/patchbay/internal/pattern"
 	"github.com/patchbay-go/patchbay/internal/queue"
 	"github.com/patchbay-go/patchbay/internal/table"
@@ -44,14 +46,15 @@ type Route struct {
 	guardSet                       atomic.Pointer[guardSet]
 	calls, failures, dropped, busy atomic.Int64
 	lastError                      atomic.Pointer[string]
+	latency                        latency.Recent
 }
 
 // RouteInfo describes a route: its Pattern, Topic and Queue, whether it is a
-// Listener, Broadcast or Local, its Go types In and Out, its Notes and its Guards.
+// Listener, Broadcast or Local, its Go types In and Out, its Notes, its Weight and its Guards.
 type RouteInfo = driver.RouteInfo
 
 // Stats counts a route's Calls and Errors, refused ones included. It also has the events that
-// were Dropped, the calls that are Active now, the time that the route was Busy, and the LastError.
+// were Dropped, the calls that are Active now, the time that the route was Busy, its recent P50 and P99, and the LastError.
 type Stats = driver.Stats
 
 // Add serves pattern. Once Add and Start have returned, every host can reach it.
@@ -63,6 +66,14 @@ func (h *Host) Add(pattern string, handle Handler, opts ...RouteOption) (*Route,
 		req.enter(ctx)
 		return handle(ctx, req)
 	}}, pattern, opts)
+}
+
+// AddAll adds routes, and reports all that went wrong in one error. See Action.Handle.
+func (h *Host) AddAll(routes ...func(*Host) error) (err error) {
+	for _, add := range routes {
+		err = errors.Join(err, add(h))
+	}
+	return err
 }
 
 // On listens for events. Each listener that fits gets an event once, on one of
@@ -173,12 +184,14 @@ func (r *Route) Info() RouteInfo {
 	return RouteInfo{
 		Pattern: r.pattern.String(), Topic: r.pattern.Topic, Queue: r.group, Listener: r.listener, Broadcast: o.broadcast, Local: o.local,
 		In: o.types.In, Out: o.types.Out, Notes: notes, Guards: slices.Clone(o.guards),
+		Weight: *cmp.Or(o.weight, r.host.cfg.Weight, new(table.DefaultWeight)),
 	}
 }
 
 // Stats returns the route's counts so far.
 func (r *Route) Stats() Stats {
 	s := Stats{Errors: r.failures.Load(), Calls: r.calls.Load(), Dropped: r.dropped.Load(), Active: r.queue.Len(), Busy: time.Duration(r.busy.Load())}
+	s.P50, s.P99 = r.latency.Quantile(0.5, clock.Now()), r.latency.Quantile(0.99, clock.Now())
 	if last := r.lastError.Load(); last != nil {
 		s.LastError = *last
 	}

@@ -118,11 +118,12 @@ func (c *call) Run(start time.Duration) (end time.Duration, expired bool) {
 	returned := false
 	defer func() {
 		if !returned { // a panic, or runtime.Goexit
-			r.host.log.Error("handler panicked", "pattern", c.req.Pattern, "panic", recover(), "stack", string(debug.Stack()))
+			r.host.log.Error("handler panicked", "pattern", c.req.Pattern, "trace", c.trace(), "panic", recover(), "stack", string(debug.Stack()))
 			reply.Err = r.failure(ErrInternal.Withf("the handler of %s panicked", r.pattern))
 		}
 		end = clock.Now()
 		expired = reply.Err != nil && end >= c.req.deadline
+		r.latency.Add(end-start, end)
 		c.finish(reply, end-start)
 	}()
 	if err := c.invoke(&reply); err != nil {
@@ -131,9 +132,7 @@ func (c *call) Run(start time.Duration) (end time.Duration, expired bool) {
 		}
 		reply.Body, reply.Err = nil, r.failure(err)
 		reply.Err.NotRun = !c.entered.Load()
-		if code := AsError(err).Code; (code == 401 || code == 403) && reply.Err.Same(ErrDownstream) {
-			r.host.log.warn("a call that the handler made was denied", "pattern", c.req.Pattern, "error", err)
-		}
+		c.logFailure(err, reply.Err)
 	}
 	reply.Header, returned = c.replyHeader, true
 	return end, expired
@@ -196,9 +195,7 @@ func (c *call) finish(reply driver.Reply, took time.Duration) {
 		m := driver.Message{Kind: req.Kind, Topic: req.Topic, Body: req.Body, Header: req.Header, Meta: c.meta, Depth: c.depth}
 		r.host.taps.show(driver.Call{Served: true, Message: m, Reply: reply, Pattern: req.Pattern, Instance: r.host.ID(), Took: took})
 	}
-	if reply.Err != nil && c.to.Responder == nil {
-		r.host.log.warn("event failed", "topic", req.Topic, "pattern", req.Pattern, "error", reply.Err)
-	}
+	c.logEnd(reply.Err, took)
 	const smallReply = 1 << 10 // weighs little more than its call did
 	if size := len(reply.Body); c.to.Deferred && size > smallReply {
 		r.queue.Charge(size)

@@ -72,6 +72,14 @@ func (a *Action[In, Out]) Add(h *Host, handle func(context.Context, In) (Out, er
 	}}, a.text, opts)
 }
 
+// Handle returns a function that calls Add, for Host.AddAll, Service and package app's Routes.
+func (a *Action[In, Out]) Handle(handle func(context.Context, In) (Out, error), opts ...RouteOption) func(*Host) error {
+	return func(h *Host) error {
+		_, err := a.Add(h, handle, opts...)
+		return err
+	}
+}
+
 // Act calls the most specific action that fits in.
 func (a *Action[In, Out]) Act(ctx context.Context, h *Host, in In, opts ...CallOption) (Out, error) {
 	var out Out
@@ -134,6 +142,14 @@ func (e *Event[T]) On(h *Host, handle func(context.Context, T) error, opts ...Ro
 		}
 		return nil, handle(ctx, event)
 	}}, e.text, opts)
+}
+
+// Handle returns a function that calls On, as Action.Handle does for Add.
+func (e *Event[T]) Handle(handle func(context.Context, T) error, opts ...RouteOption) func(*Host) error {
+	return func(h *Host) error {
+		_, err := e.On(h, handle, opts...)
+		return err
+	}
 }
 
 // Publish sends the event, as Host.Publish does.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/patchbay-go/patchbay/askmany"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/internal/table"
+	"github.com/patchbay-go/patchbay/internal/wire"
 	"github.com/patchbay-go/patchbay/natsconn"
 )
 
@@ -43,6 +46,9 @@ type Service struct {
 type Route struct {
 	core.RouteInfo
 	Stats core.Stats
+	// Types is a digest of the JSON that a typed route takes and returns, or "". If it
+	// differs between two replicas, they read the same message in different ways.
+	Types string
 }
 
 // Services asks running services for their routes, through NATS micro's
@@ -135,13 +141,25 @@ func (a *serviceAnswer) service() Service {
 			_ = json.Unmarshal(e.Data, &labels) // other services put anything there
 		}
 		kind := labels[core.InfoKind]
-		s.Routes = append(s.Routes, Route{
-			core.RouteInfo{
+		number := func(key string, otherwise int64) int64 {
+			if n, err := strconv.ParseInt(labels[key], 10, 64); err == nil {
+				return n
+			}
+			return otherwise
+		}
+		route := Route{
+			RouteInfo: core.RouteInfo{
 				Pattern: labels[core.InfoPattern], Topic: e.Subject, Queue: e.QueueGroup, Notes: e.Metadata,
-				Listener: kind == "listener" || kind == "broadcast", Broadcast: kind == "broadcast",
+				Listener: kind == "listener" || kind == "broadcast", Broadcast: kind == "broadcast", Weight: int(number(wire.InfoWeight, table.DefaultWeight)),
 			},
-			core.Stats{Calls: int64(e.NumRequests), Errors: int64(e.NumErrors), Busy: e.ProcessingTime, LastError: e.LastError},
-		})
+			Stats: core.Stats{
+				Calls: int64(e.NumRequests), Errors: int64(e.NumErrors), Busy: e.ProcessingTime, LastError: e.LastError,
+				Active: int(number(wire.InfoActive, 0)), Dropped: number(wire.InfoDropped, 0), P50: time.Duration(number(wire.InfoP50, 0)), P99: time.Duration(number(wire.InfoP99, 0)),
+			},
+			Types: labels[wire.InfoTypes],
+		}
+		_ = json.Unmarshal([]byte(labels[wire.InfoGuards]), &route.Guards) // mostly absent
+		s.Routes = append(s.Routes, route)
 	}
 	return s
 }

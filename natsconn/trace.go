@@ -64,7 +64,9 @@ func (t *Trace) Add(data []byte) (complete bool) {
 			t.Hidden = true
 		case e.Type != "eg":
 		case e.Kind != client:
-			t.reported[e.Hop] = t.reported[e.Hop] // now it is known of
+			if _, known := t.reported[e.Hop]; !known {
+				t.reported[e.Hop] = false
+			}
 		case e.Queue != "":
 			t.Queues = append(t.Queues, e.Queue)
 		case e.Sub == ">" || e.Sub == "_PB.>":

@@ -19,6 +19,7 @@ type RouteInfo struct {
 	Listener, Broadcast, Local bool
 	In, Out                    reflect.Type // nil if untyped
 	Notes                      map[string]string
+	Weight                     int
 	// Guards are the route's own, one for each name.
 	Guards []Guard
 }
@@ -29,7 +30,9 @@ type Stats struct {
 	Dropped       int64         // events that there was no room for; they are also among the Errors
 	Active        int           // running or queued now
 	Busy          time.Duration // spent in its handler and middleware
-	LastError     string        // the code and name, never the message
+	// P50 and P99 are those of that time, for the calls of the last 30 to 60 seconds.
+	P50, P99  time.Duration
+	LastError string // the code and name, never the message
 }
 
 // Limits and names of queue groups.
@@ -41,7 +44,7 @@ const (
 	MaxQueueName = 255
 )
 
-// Note, as the value of core.Attach, describes a route to anyone who asks NATS micro's discovery.
+// Note describes a route to anyone who asks NATS micro's discovery. It is a value for core.Attach.
 type Note struct {
 	Key, Value string
 	// Current, if it is set, gives the value each time that someone asks.
@@ -51,8 +54,8 @@ type Note struct {
 // NoteDoc is the key of the Note that core.Doc gives.
 const NoteDoc = "patchbay.doc"
 
-// Types, as the value of core.Attach, declares what an untyped route takes and
-// returns, for plugins that describe or check it. Either may be nil.
+// Types declares what an untyped route takes and returns, for plugins that describe
+// or check it. Either may be nil. It is a value for core.Attach.
 type Types struct{ In, Out reflect.Type }
 
 // Find returns the last of the values that has type T.
@@ -65,8 +68,8 @@ func Find[T any](values []any) (value T, ok bool) {
 	return value, ok
 }
 
-// Guard, as the value of core.Attach, is a requirement on a route that only a
-// plugin can enforce. A host refuses to serve the route unless one of its hooks enforces that name.
+// Guard is a requirement on a route that only a plugin can enforce, and a value for
+// core.Attach. A host refuses to serve the route unless one of its hooks enforces that name.
 type Guard struct {
 	// Name is the ID of the plugin that enforces it.
 	Name string `json:"name"`

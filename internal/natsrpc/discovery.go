@@ -13,7 +13,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/pattern"
 	"github.com/patchbay-go/patchbay/internal/table"
 	"github.com/patchbay-go/patchbay/internal/wire"
 	"github.com/patchbay-go/patchbay/natsconn"
@@ -111,7 +113,13 @@ func statsSince(started time.Time) describer {
 		answer := micro.Stats{ServiceIdentity: who, Type: micro.StatsResponseType, Started: started, Endpoints: []*micro.EndpointStats{}}
 		for _, r := range routes {
 			info, s := r.Info(), r.Stats()
-			data, _ := json.Marshal(labels(info)) // only text
+			figures := labels(info)
+			for key, n := range map[string]int64{wire.InfoActive: int64(s.Active), wire.InfoDropped: s.Dropped, wire.InfoP50: int64(s.P50), wire.InfoP99: int64(s.P99)} {
+				if n != 0 {
+					figures[key] = strconv.FormatInt(n, 10)
+				}
+			}
+			data, _ := json.Marshal(figures) // only text
 			answer.Endpoints = append(answer.Endpoints, &micro.EndpointStats{
 				Name: endpointName(info), Subject: info.Topic, QueueGroup: info.Queue, Data: data,
 				NumRequests: int(s.Calls), NumErrors: int(s.Errors), LastError: s.LastError,
@@ -129,7 +137,18 @@ func labels(info driver.RouteInfo) map[string]string {
 	} else if info.Listener {
 		kind = "listener"
 	}
-	return map[string]string{wire.InfoPattern: info.Pattern, wire.InfoKind: kind}
+	labels := map[string]string{wire.InfoPattern: info.Pattern, wire.InfoKind: kind}
+	if info.In != nil || info.Out != nil {
+		labels[wire.InfoTypes] = strconv.FormatUint(pattern.Digest(codec.Outline(info.In)+" "+codec.Outline(info.Out)), 16)
+	}
+	if info.Weight != table.DefaultWeight {
+		labels[wire.InfoWeight] = strconv.Itoa(info.Weight)
+	}
+	if guards := slices.DeleteFunc(info.Guards, driver.Guard.Open); len(guards) > 0 {
+		data, _ := json.Marshal(guards) // only text
+		labels[wire.InfoGuards] = string(data)
+	}
+	return labels
 }
 
 func endpointName(info driver.RouteInfo) string {

@@ -104,7 +104,7 @@ func (t *Transport) onInbox(msg *nats.Msg) {
 	case traceMark:
 		t.onTrace(msg, n)
 	case controlMark:
-		t.client.onControl(msg)
+		t.onControl(msg)
 	case callerMark:
 		t.onCallerGone(n)
 	default:

@@ -194,7 +194,7 @@ func TestATopicInTheBodyMustAgreeOnlyOnAWildcardRoute(t *testing.T) {
 	_, err = x.Best(Query{Topic: "a.b", Body: []byte(`{"cmd":"y","topic":"news"}`)}, Everything)
 	require.ErrorIs(t, err, errOtherTopic)
 	for body, want := range map[string]string{
-		``: `{"topic":"a.c"}`, ` { } `: `{"topic":"a.c"}`, `{"n":1}`: `{"topic":"a.c","n":1}`, `{"n":1,"Topic":""}`: `{"topic":"a.c","n":1}`,
+		``: `{"topic":"a.c"}`, `{ }`: `{"topic":"a.c"}`, `{"n":1}`: `{"topic":"a.c","n":1}`, `{"n":1,"Topic":""}`: `{"topic":"a.c","n":1}`,
 	} {
 		m, err := x.Best(Query{Topic: "a.c", Body: []byte(body)}, Everything)
 		require.NoError(t, err)

@@ -9,7 +9,10 @@ import (
 )
 
 // Weights of replicas.
-const DefaultWeight, MaxWeight = 100, 10000
+const (
+	DefaultWeight = 100
+	MaxWeight     = 10000
+)
 
 // Replica is one host's copy of an action.
 type Replica struct {

@@ -86,6 +86,15 @@ const (
 	InfoKind     = "patchbay.kind"
 	InfoReserved = "patchbay.reserved"
 	InfoOmitted  = "patchbay.omitted"
+
+	// Package discovery reads these into its fields.
+	InfoTypes   = "patchbay.types"
+	InfoWeight  = "patchbay.weight"
+	InfoGuards  = "patchbay.guards"
+	InfoActive  = "patchbay.active"
+	InfoDropped = "patchbay.dropped"
+	InfoP50     = "patchbay.p50"
+	InfoP99     = "patchbay.p99"
 )
 
 // Publishable returns a topic itself or, since nobody can publish to a wildcard,
