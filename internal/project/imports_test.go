@@ -34,7 +34,7 @@ func TestImportRules(t *testing.T) {
 			}
 		}
 		switch top, _, _ := strings.Cut(name, "/"); top {
-		case "cmd", "examples":
+		case "cmd", "examples", "standard":
 		case "patchbaytest":
 			never(links, fx, module+"plugins/")
 		case "app":
