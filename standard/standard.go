@@ -13,10 +13,12 @@ import (
 	"github.com/patchbay-go/patchbay/plugins/auth"
 	"github.com/patchbay-go/patchbay/plugins/cache"
 	natscontext "github.com/patchbay-go/patchbay/plugins/context"
+	"github.com/patchbay-go/patchbay/plugins/cron"
 	"github.com/patchbay-go/patchbay/plugins/embedded"
 	"github.com/patchbay-go/patchbay/plugins/gateway"
 	"github.com/patchbay-go/patchbay/plugins/hemera"
 	"github.com/patchbay-go/patchbay/plugins/idempotency"
+	"github.com/patchbay-go/patchbay/plugins/outbox"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 	"github.com/patchbay-go/patchbay/plugins/resilience"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
@@ -31,7 +33,7 @@ var (
 	// The gateway is last, so it opens last and closes first.
 	onRequest = []core.AnyPlugin{
 		telemetry.Plugin, auth.Plugin, resilience.Plugin, validate.Plugin, idempotency.Plugin, cache.Plugin,
-		requestmany.Plugin, streaming.Plugin, sysclient.Plugin, hemera.Plugin, asyncapi.Plugin, gateway.Plugin,
+		requestmany.Plugin, streaming.Plugin, cron.Plugin, outbox.Plugin, sysclient.Plugin, hemera.Plugin, asyncapi.Plugin, gateway.Plugin,
 	}
 )
 
