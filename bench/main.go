@@ -3,12 +3,14 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log"
 	"os"
 	"regexp"
 	"runtime/pprof"
+	"slices"
 	"time"
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
@@ -19,7 +21,7 @@ var (
 	rounds   = flag.Int("rounds", 7, "times that each contender runs")
 	duration = flag.Duration("time", 700*time.Millisecond, "length of one run")
 	only     = flag.String("only", "", "run the rows whose title matches this expression")
-	peers    = flag.Bool("peers", true, "include the peers other than the baseline")
+	peers    = flag.Bool("peers", true, "also run the contenders other than Patchbay, micro, micro with protobuf and gRPC")
 	profile  = flag.String("profile", "", "write CPU profiles to files with this prefix")
 )
 
@@ -55,11 +57,24 @@ func run() error {
 			return fmt.Errorf("%s: %w", row.title, err)
 		}
 		measure.Print(row.title, results)
+		printLead(results)
 	}
 	if wanted.MatchString("memory") {
 		return printMemory(w.url)
 	}
 	return nil
+}
+
+// printLead compares Patchbay with the best of its three Go peers, in a row that has them all.
+func printLead(results []measure.Result) {
+	ratios := map[string]float64{}
+	for _, r := range results {
+		ratios[r.Name] = r.Ratio
+	}
+	if _, all := ratios[gRPC]; all {
+		best := slices.MaxFunc([]string{baseline, microProtobuf, gRPC}, func(a, b string) int { return cmp.Compare(ratios[a], ratios[b]) })
+		fmt.Printf("  Patchbay against the best peer (%s): %.2fx\n", best, ratios["Patchbay"]/ratios[best])
+	}
 }
 
 func startProfile(prefix, role string) (stop func(), err error) {

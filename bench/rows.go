@@ -12,12 +12,15 @@ import (
 	"github.com/patchbay-go/patchbay/bench/internal/child"
 	"github.com/patchbay-go/patchbay/bench/internal/measure"
 	"github.com/patchbay-go/patchbay/bench/internal/orders"
+	"github.com/patchbay-go/patchbay/bench/internal/orderspb"
 	"github.com/patchbay-go/patchbay/core"
 )
 
 const (
 	callTimeout = 10 * time.Second
-	baseline    = "micro"
+
+	// The peers that a Go team would choose among.
+	baseline, microProtobuf, gRPC = "micro", "micro, protobuf", "gRPC"
 )
 
 // row is one kind of work. Its first contender is the baseline.
@@ -32,6 +35,7 @@ func (w *world) rows() []row {
 	slow.Wait = true
 	return []row{
 		w.calls("1 caller, 25 B", 1, small),
+		w.calls("8 callers, 25 B", 8, small),
 		w.calls("64 callers, 25 B", 64, small),
 		w.calls("256 callers, 25 B", 256, small),
 		w.calls("64 callers, 1 KB", 64, medium),
@@ -97,6 +101,8 @@ func (w *world) calls(title string, callers int, in orders.Order) row {
 	r := row{title, []measure.Contender{
 		loop(baseline, callers, plain(w.nc, standardJSON, standardJSON.subject, in)),
 		loop("Patchbay", callers, typed(w.caller, sum, in)),
+		loop(microProtobuf, callers, callMicroProtobuf(w.nc, orderspb.From(in))),
+		loop(gRPC, callers, callGRPC(w.grpc, orderspb.From(in))),
 	}}
 	if !*peers {
 		return r

@@ -40,6 +40,7 @@ var roles = map[string]child.Role{
 	"patchbay": service("patchbay", func(nc *nats.Conn) error { _, err := startHost("math", nc, addRoutes, addEcho); return err }),
 	"crowded":  service("crowded", func(nc *nats.Conn) error { _, err := startHost("crowded", nc, addCrowd); return err }),
 	"memory":   idleMemory,
+	"grpc":     serveGRPC,
 }
 
 func service(name string, serve func(*nats.Conn) error) child.Role {
@@ -63,17 +64,17 @@ func serveMicro(nc *nats.Conn, lib library) error {
 		return err
 	}
 	return errors.Join(
-		s.AddEndpoint("add", microHandler(lib, orders.Add), micro.WithEndpointSubject(lib.subject)),
-		s.AddEndpoint("echo", microHandler(lib, func(d document) document { return d }), micro.WithEndpointSubject(lib.subject+".echo")))
+		s.AddEndpoint("add", microHandler(lib, func(in *orders.Order) orders.Total { return orders.Add(*in) }), micro.WithEndpointSubject(lib.subject)),
+		s.AddEndpoint("echo", microHandler(lib, func(d *document) document { return *d }), micro.WithEndpointSubject(lib.subject+".echo")))
 }
 
-func microHandler[In, Out any](lib library, handle func(In) Out) micro.HandlerFunc {
+func microHandler[In, Out any](lib library, handle func(*In) Out) micro.HandlerFunc {
 	return func(req micro.Request) {
 		var in In
 		var data []byte
 		err := lib.unmarshal(req.Data(), &in)
 		if err == nil {
-			data, err = lib.marshal(handle(in))
+			data, err = lib.marshal(handle(&in))
 		}
 		if err != nil {
 			_ = req.Error("400", err.Error(), nil)
@@ -110,7 +111,7 @@ func servePeers(nc *nats.Conn) error {
 			_ = events.count(in)
 		}
 	})
-	return errors.Join(echoErr, eventErr, serveMicro(nc, standardJSON), serveMicro(nc, ourJSON))
+	return errors.Join(echoErr, eventErr, serveMicro(nc, standardJSON), serveMicro(nc, ourJSON), serveMicroProtobuf(nc))
 }
 
 func startHost(name string, nc *nats.Conn, setups ...func(*core.Host) error) (*core.Host, error) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"google.golang.org/grpc"
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
 	"github.com/patchbay-go/patchbay/core"
@@ -18,6 +19,7 @@ type world struct {
 	children []*child.Process
 	nc       *nats.Conn
 	caller   *core.Host
+	grpc     *grpc.ClientConn
 	node     map[string]bool // the Node peers whose services run
 
 	inProcess *nats.Conn // with a micro service of its own
@@ -38,6 +40,13 @@ func newWorld() (w *world, err error) {
 		if _, err = w.keep(child.Start(role, w.url, *profile)); err != nil {
 			return w, err
 		}
+	}
+	address, err := w.keep(child.Start("grpc"))
+	if err != nil {
+		return w, err
+	}
+	if w.grpc, err = dialGRPC(address); err != nil {
+		return w, err
 	}
 	if w.nc, err = nats.Connect(w.url); err != nil {
 		return w, err
