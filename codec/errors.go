@@ -2,22 +2,39 @@ package codec
 
 import (
 	"cmp"
+	standard "encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
 	"strings"
+	"time"
+	"unicode/utf8"
 
 	json "github.com/goccy/go-json"
 )
 
+// maxPath is how many steps of a field's path an error shows.
+const maxPath = 32
+
+const timeForm = "a date must be a valid RFC 3339 time with its zone, such as 2006-01-02T15:04:05Z"
+
+func notUTF8(data []byte) error {
+	at := 0
+	for {
+		r, size := utf8.DecodeRune(data[at:])
+		if r == utf8.RuneError && size <= 1 {
+			return fmt.Errorf("the JSON is not UTF-8 at byte %d", at)
+		}
+		at += size
+	}
+}
+
 func withoutValues(err error, into reflect.Type) error {
 	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		// Value is a kind, but for numbers the digits follow it.
-		kind, _, _ := strings.Cut(e.Value, " ")
-		if e.Field == "" {
-			return fmt.Errorf("a JSON %s does not fit %s", kind, e.Type)
-		}
-		return fmt.Errorf("field %q: a JSON %s does not fit %s", withoutKeys(e.Field, into), kind, e.Type)
+		return misfit(e.Value, e.Field, e.Type, into)
+	}
+	if e, ok := errors.AsType[*standard.UnmarshalTypeError](err); ok {
+		return misfit(e.Value, e.Field, e.Type, into)
 	}
 	if e, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return fmt.Errorf("malformed JSON at byte %d", e.Offset)
@@ -26,6 +43,22 @@ func withoutValues(err error, into reflect.Type) error {
 		return err
 	}
 	return &refusal{err}
+}
+
+func misfit(value, path string, want, into reflect.Type) error {
+	kind, _, _ := strings.Cut(value, " ") // for a number, the digits follow
+	why := fmt.Sprintf("a JSON %s does not fit %s", kind, want)
+	if want == reflect.TypeFor[time.Time]() {
+		why = timeForm
+	}
+	if path == "" {
+		return errors.New(why)
+	}
+	steps, more := strings.SplitN(path, ".", maxPath+1), ""
+	if len(steps) > maxPath {
+		path, more = strings.Join(steps[:maxPath], "."), "…"
+	}
+	return fmt.Errorf("field %q: %s", withoutKeys(path, into)+more, why)
 }
 
 // withoutKeys ends a path in t with "*" where it enters a map, whose keys are data.
@@ -58,6 +91,11 @@ func below(head, path string, t reflect.Type) string {
 type refusal struct{ cause error }
 
 func (r *refusal) Error() string {
+	if e, ok := errors.AsType[*time.ParseError](r.cause); ok && e.Layout == time.RFC3339 {
+		return timeForm
+	} else if ok {
+		return fmt.Sprintf("a date or time must be valid, and have the form %s", e.Layout)
+	}
 	return fmt.Sprintf("a value has the wrong form for its type (%T)", r.cause)
 }
 func (r *refusal) Unwrap() error { return r.cause }
