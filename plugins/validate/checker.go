@@ -39,6 +39,9 @@ func compile(s schema.Schema) (*checker, error) {
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft2020)
 	compiler.AssertFormat()
+	for _, format := range formats {
+		compiler.RegisterFormat(format)
+	}
 	compiler.UseLoader(noLoader{})
 	if err := compiler.AddResource(location, map[string]any(s)); err != nil {
 		return nil, err
@@ -51,29 +54,45 @@ func compile(s schema.Schema) (*checker, error) {
 	return &checker{compiled, string(text)}, err
 }
 
-// undeclared lists the keys of a pattern that the schema does not mention. They
-// are hidden from it, or one that forbids unknown keys would refuse every message.
-func (c *checker) undeclared(fields []driver.Field) (keys []string) {
-	parts := expand(nil, c.compiled)
-	for _, f := range fields {
-		if !slices.ContainsFunc(parts, func(s *jsonschema.Schema) bool {
-			return s.Properties[f.Key] != nil || slices.Contains(s.Required, f.Key)
-		}) {
-			keys = append(keys, f.Key)
-		}
-	}
-	return keys
+// patternFields is what a schema has to know of the fields that a route's pattern adds to its messages.
+type patternFields struct {
+	// undeclared are those that the schema does not mention. They are hidden
+	// from it, or one that forbids unknown keys would refuse every message.
+	undeclared []string
+	// needsTopic is set if it requires a topic, which senders leave to the subject.
+	needsTopic bool
 }
 
-func (c *checker) check(body []byte, ignored []string) []Problem {
+func (c *checker) fieldsOf(fields []driver.Field) (p patternFields) {
+	parts := expand(nil, c.compiled)
+	for _, f := range fields {
+		required := slices.ContainsFunc(parts, func(s *jsonschema.Schema) bool { return slices.Contains(s.Required, f.Key) })
+		if !required && !slices.ContainsFunc(parts, func(s *jsonschema.Schema) bool { return s.Properties[f.Key] != nil }) {
+			p.undeclared = append(p.undeclared, f.Key)
+		}
+		p.needsTopic = p.needsTopic || required && f.Key == "topic"
+	}
+	return p
+}
+
+func (p patternFields) adjust(message map[string]any, topic string) {
+	for _, key := range p.undeclared {
+		if key != "topic" || message[key] == topic { // any other topic is the payload's own data
+			delete(message, key)
+		}
+	}
+	if _, has := message["topic"]; !has && p.needsTopic {
+		message["topic"] = topic
+	}
+}
+
+func (c *checker) check(body []byte, fields patternFields, topic string) []Problem {
 	value, problems := decode(body)
 	if len(problems) > 0 {
 		return problems
 	}
 	if object, ok := value.(map[string]any); ok {
-		for _, key := range ignored {
-			delete(object, key)
-		}
+		fields.adjust(object, topic)
 	}
 	problems = miscased(problems, expand(nil, c.compiled), value, nil)
 	if failure, failed := errors.AsType[*jsonschema.ValidationError](c.compiled.Validate(value)); failed {

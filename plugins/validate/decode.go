@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // Limits on a message, past which checking it would take far longer than reading it.
@@ -19,7 +20,9 @@ const (
 // decode reads JSON for the schema library. It refuses a repeated key: Go merges
 // repeated objects, so a handler could see values that the schema did not.
 func decode(body []byte) (any, []Problem) {
-	if !json.Valid(body) {
+	if !utf8.Valid(body) {
+		return nil, []Problem{{Reason: "is not UTF-8"}}
+	} else if !json.Valid(body) {
 		return nil, []Problem{{Reason: "is not valid JSON"}}
 	}
 	r := reader{Decoder: json.NewDecoder(bytes.NewReader(body))}

@@ -20,7 +20,7 @@ func FuzzDecode(f *testing.F) {
 			require.NoError(t, err)
 			require.Equal(t, want, value)
 		}
-		for _, p := range c.check(body, nil) {
+		for _, p := range c.check(body, patternFields{}, "") {
 			require.NotEmpty(t, p.Reason)
 		}
 	})

@@ -81,7 +81,7 @@ func (v *Validator) guard(route *core.Route) (opts []core.RouteOption, err error
 		if info.Notes["patchbay.durable.subject"] != "" {
 			fields = nil // a stored message comes as it was published
 		}
-		opts = append(opts, core.Use(checkRequests(request, request.undeclared(fields))))
+		opts = append(opts, core.Use(checkRequests(request, request.fieldsOf(fields))))
 	}
 	if reply != nil && !info.Listener {
 		opts = append(opts, core.Use(v.checkReplies(reply, format != "")))
@@ -98,14 +98,14 @@ func derive(t reflect.Type) (*checker, error) {
 	return compile(s)
 }
 
-func checkRequests(c *checker, ignored []string) core.Middleware {
+func checkRequests(c *checker, fields patternFields) core.Middleware {
 	return func(next core.Handler) core.Handler {
 		return func(ctx context.Context, req *core.Request) (any, error) {
 			body := req.Body
 			if len(body) == 0 {
 				body = []byte("{}")
 			}
-			if problems := c.check(body, ignored); len(problems) > 0 {
+			if problems := c.check(body, fields, req.Topic); len(problems) > 0 {
 				return nil, describe(core.ErrInvalid, "", problems)
 			}
 			return next(ctx, req)
@@ -150,7 +150,7 @@ func (v *Validator) checkReplies(c *checker, streamed bool) core.Middleware {
 }
 
 func (v *Validator) checkReply(c *checker, req *core.Request, body []byte) error {
-	problems := c.check(body, nil)
+	problems := c.check(body, patternFields{}, "")
 	if len(problems) == 0 {
 		return nil
 	}
