@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,7 +16,8 @@ type contract []operation
 
 type operation struct {
 	name           string // as errors show it
-	subject, queue string // the subject has * for each parameter
+	subject, queue string // the subject has * for a parameter, or anyText if that is only a part of a token
+	spelled        string // an address with no parameter, since a subject can hold slashes too
 	replies        bool
 	messages       []constants
 	pattern, kind  string // from extensions; may be ""
@@ -48,6 +50,9 @@ func (op operation) closeness(e endpoint, message constants) int {
 		return unrelated
 	}
 	closeness := compareSubjects(op.subject, e.subject)
+	if op.spelled == e.subject {
+		closeness = alike
+	}
 	agreed := 0
 	for _, f := range e.fields {
 		if value, fixed := message[f.Key]; fixed {
@@ -78,7 +83,8 @@ func compareSubjects(described, served string) int {
 		case their == ">":
 			return min(closeness, within)
 		case our == their:
-		case their == "*":
+		case strings.Contains(their, anyText) && our == "*": // no route could be closer
+		case their == "*" || fitsToken(their, our):
 			closeness = min(closeness, within)
 		case our == "*":
 			closeness = overlapping
@@ -87,6 +93,15 @@ func compareSubjects(described, served string) int {
 		}
 	}
 	return closeness
+}
+
+const anyText = "{}"
+
+// fitsToken reports whether a subject's token fits one of an address, such as order-{}.
+func fitsToken(described, token string) bool {
+	expression := strings.ReplaceAll(regexp.QuoteMeta(described), regexp.QuoteMeta(anyText), ".+")
+	fits, _ := regexp.MatchString("^"+expression+"$", token) // it fails only for text that is not UTF-8
+	return fits
 }
 
 // allows asks the host's own matcher whether a pattern's field fits a value.
@@ -151,7 +166,13 @@ func (op operation) wanted(message constants) string {
 	if op.pattern != "" {
 		return op.pattern
 	}
-	pattern := "topic:" + op.subject
+	tokens := strings.Split(op.subject, ".")
+	for i, token := range tokens {
+		if strings.Contains(token, anyText) {
+			tokens[i] = "*"
+		}
+	}
+	pattern := "topic:" + strings.Join(tokens, ".")
 	for _, key := range slices.Sorted(maps.Keys(message)) {
 		pattern += fmt.Sprintf(",%s:%v", key, message[key])
 	}

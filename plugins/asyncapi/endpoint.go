@@ -12,6 +12,7 @@ import (
 // Notes by which other plugins mark their routes.
 const (
 	noteStream         = "patchbay.stream"
+	noteUpload         = "patchbay.upload"
 	noteDurableSubject = "patchbay.durable.subject"
 	noteDurableQueue   = "patchbay.durable.queue"
 )
@@ -20,6 +21,7 @@ const (
 const (
 	kindAction    = "action"
 	kindStream    = "stream"
+	kindUpload    = "upload"
 	kindListener  = "listener"
 	kindBroadcast = "broadcast"
 	kindDurable   = "durable"
@@ -30,7 +32,7 @@ const (
 type endpoint struct {
 	service, kind  string
 	subject, queue string
-	pattern        string
+	pattern, doc   string
 	fields         []driver.Field // all but the topic
 	binary         bool           // its chunks or stored messages need not be JSON
 	in, out        schema.Schema
@@ -38,13 +40,13 @@ type endpoint struct {
 
 // endpointOf returns false for a route that NATS cannot reach.
 func endpointOf(service string, route core.RouteInfo) (endpoint, bool) {
-	e := endpoint{service: service, kind: kindAction, subject: route.Topic, queue: route.Queue, pattern: route.Pattern}
+	e := endpoint{service: service, kind: kindAction, subject: route.Topic, queue: route.Queue, pattern: route.Pattern, doc: route.Notes[driver.NoteDoc]}
 	switch {
 	case route.Notes[noteDurableSubject] != "":
 		// Its pattern is the host's own business: a stored message has none of those fields.
 		return endpoint{
 			service: service, kind: kindDurable, subject: route.Notes[noteDurableSubject], queue: route.Notes[noteDurableQueue],
-			binary: route.In == reflect.TypeFor[core.Raw](),
+			binary: route.In == reflect.TypeFor[core.Raw](), doc: e.doc,
 		}, true
 	case route.Local:
 		return e, false
@@ -52,6 +54,8 @@ func endpointOf(service string, route core.RouteInfo) (endpoint, bool) {
 		e.kind, e.queue = kindBroadcast, "" // its group is one instance's own
 	case route.Listener:
 		e.kind = kindListener
+	case route.Notes[noteUpload] != "":
+		e.kind = kindUpload
 	case route.Notes[noteStream] != "":
 		e.kind, e.binary = kindStream, route.Notes[noteStream] == "bytes"
 	}
@@ -64,5 +68,5 @@ func endpointOf(service string, route core.RouteInfo) (endpoint, bool) {
 func (e endpoint) String() string { return cmp.Or(e.pattern, e.subject) }
 
 func (e endpoint) replies() bool {
-	return e.kind == kindAction || e.kind == kindStream || e.kind == kindMicro
+	return e.kind == kindAction || e.kind == kindStream || e.kind == kindUpload || e.kind == kindMicro
 }

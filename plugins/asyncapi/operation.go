@@ -27,6 +27,7 @@ const (
 var summaries = map[string]string{
 	kindAction:    "Answers %s",
 	kindStream:    "Streams replies to %s",
+	kindUpload:    "Takes a file with %s, from a Patchbay host",
 	kindListener:  "Listens for %s on one replica",
 	kindBroadcast: "Listens for %s on every replica",
 	kindDurable:   "Takes stored messages for %s, at least once",
@@ -49,6 +50,9 @@ func (d *Document) add(id string, e endpoint) {
 	op := object{
 		"action": "receive", "channel": ref("channels", id), "messages": []any{ref("channels", id, "messages", message)},
 		"summary": fmt.Sprintf(summaries[e.kind], e), extensionKind: e.kind,
+	}
+	if e.doc != "" {
+		op["description"] = e.doc
 	}
 	if e.service != "" {
 		op[extensionService], op["tags"] = e.service, []any{object{"name": e.service}}
@@ -80,7 +84,7 @@ func channelFor(subject string) object {
 		tokens[i], parameters[name] = "{"+name+"}", object{"description": description}
 	}
 	channel := object{"address": strings.Join(tokens, ".")}
-	if channel["address"] != subject {
+	if channel["address"] != subject || strings.Contains(subject, "/") {
 		channel[extensionSubject] = subject
 	}
 	if len(parameters) > 0 {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -76,7 +77,8 @@ func (r *reading) version2(root node) {
 		r.fail(where, checkChannel(channel))
 		for _, verb := range []string{"publish", "subscribe"} {
 			source := channel.get(verb)
-			op := operation{name: verb + " on " + where, subject: subjectOf(address)}
+			op := operation{name: verb + " on " + where}
+			op.setAddress(address)
 			if id := source.get("operationId").text(); id != "" {
 				op.name = fmt.Sprintf("operation %q", id)
 			}
@@ -115,7 +117,9 @@ func (r *reading) version3(root node) {
 		if op.queue, err = queueIn(append(source.get("traits").items(), source)); r.fail(where, cmp.Or(err, channel.err)) {
 			return
 		}
-		op.subject = cmp.Or(channel.get(extensionSubject).text(), subjectOf(channel.get("address").text()))
+		if op.subject = channel.get(extensionSubject).text(); op.subject == "" {
+			op.setAddress(channel.get("address").text())
+		}
 		switch action := source.get("action").text(); {
 		case action != "send" && action != "receive":
 			r.fail(where, errors.New("its action must be send or receive"))
@@ -159,15 +163,20 @@ func (r *reading) add(op operation, source node, messages []node) {
 	r.contract = append(r.contract, op)
 }
 
-// subjectOf turns each token that has a parameter into the wildcard *.
-func subjectOf(address string) string {
-	tokens := strings.Split(address, ".")
+var parameter = regexp.MustCompile(`\{[^{}]*\}`)
+
+// setAddress reads a channel's address as a subject. Slashes stand for dots, as in AsyncAPI's own NATS templates.
+func (op *operation) setAddress(address string) {
+	address = parameter.ReplaceAllString(address, anyText)
+	tokens := strings.Split(strings.ReplaceAll(strings.Trim(address, "/"), "/", "."), ".")
 	for i, token := range tokens {
-		if strings.Contains(token, "{") {
+		if token == anyText {
 			tokens[i] = "*"
 		}
 	}
-	return strings.Join(tokens, ".")
+	if op.subject = strings.Join(tokens, "."); !strings.Contains(address, anyText) {
+		op.spelled = address
+	}
 }
 
 // constantsOf finds the fields that a payload's schema allows one value for.

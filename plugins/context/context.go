@@ -25,7 +25,7 @@ type Context struct {
 	JetStreamEventPrefix string
 }
 
-// Load reads the context with the given name, or the given .json file. For ""
+// Load reads the context with the given name, or the given file. For ""
 // it reads NATS_CONTEXT's, else the selected one; if there is neither, only
 // the environment applies.
 func Load(name string) (*Context, error) {

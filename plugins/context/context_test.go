@@ -155,3 +155,20 @@ func TestListCommand(t *testing.T) {
 	assert.Contains(t, string(out.printed), `{"name":"a","selected":true,"url":"nats://****@a","description":"first"}`)
 	assert.Contains(t, string(out.printed), "not valid JSON")
 }
+
+func TestAFileNeedsNoExtension(t *testing.T) {
+	newStore(t, map[string]string{"context/prod.json": `{"url":"nats://stored"}`})
+	dir := t.TempDir()
+	t.Chdir(dir)
+	for _, name := range []string{"prod", "mounted"} {
+		write(t, filepath.Join(dir, name), `{"url":"nats://file"}`)
+	}
+	for name, want := range map[string]string{"prod": "nats://stored", "./prod": "nats://file", "mounted": "nats://file", filepath.Join(dir, "prod"): "nats://file"} {
+		c, err := natscontext.Load(name)
+		require.NoError(t, err)
+		assert.EqualValues(t, want, c.Config.URL, name)
+	}
+	supply, err := natscontext.Config{File: "prod"}.Supply(t.Context(), connect.Request{})
+	require.NoError(t, err)
+	assert.EqualValues(t, "nats://file", supply.Config.URL)
+}

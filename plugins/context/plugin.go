@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
@@ -14,7 +15,7 @@ import (
 // Config names a context. --context and NATS_CONTEXT beat it.
 type Config struct {
 	Name string    `json:"name" reload:"restart" doc:"The context to use. With none, the selected one is a last resort."`
-	File core.Path `json:"file" reload:"restart" doc:"A context's .json file, in place of name."`
+	File core.Path `json:"file" reload:"restart" doc:"A context's file, in place of name."`
 }
 
 // Plugin connects a program from a context, and adds the command contexts.
@@ -57,6 +58,9 @@ func From(host *core.Host) (*Context, bool) { return core.Decoration[*Context](h
 func (c Config) named() (string, error) {
 	if c.Name != "" && c.File != "" {
 		return "", errors.New("the context's name and file cannot both be set")
+	}
+	if file := string(c.File); file != "" && file == filepath.Base(file) {
+		return filepath.Abs(file) // or it could be taken for a name
 	}
 	return cmp.Or(c.Name, string(c.File)), nil
 }

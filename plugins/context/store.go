@@ -72,12 +72,13 @@ func Selected() (string, error) {
 	return strings.TrimSpace(string(text)), err
 }
 
-// locate returns the file of a context that is given by its name or its path.
+// locate returns the file of a context that is given by its name or its path. A known
+// name beats a file of that name in the working directory, unless it ends in .json.
 func locate(name string) (string, error) {
-	if strings.EqualFold(filepath.Ext(name), extension) {
-		if _, err := os.Stat(name); err == nil || name != filepath.Base(name) {
-			return name, nil
-		}
+	info, err := os.Stat(name)
+	isFile := err == nil && !info.IsDir()
+	if strings.EqualFold(filepath.Ext(name), extension) && (isFile || name != filepath.Base(name)) {
+		return name, nil
 	}
 	known, err := Names()
 	if err != nil {
@@ -85,6 +86,9 @@ func locate(name string) (string, error) {
 	}
 	if slices.Contains(known, name) {
 		return inStore("context", name+extension)
+	}
+	if isFile {
+		return name, nil
 	}
 	if len(known) == 0 {
 		dir, _ := inStore("context") // Names has found it
