@@ -13,8 +13,8 @@ import (
 	"github.com/patchbay-go/patchbay/core/driver"
 )
 
-// Note is the key under which discovery shows what a route needs: "public", or
-// "bearer" and its scopes, separated by spaces.
+// Note is the key under which discovery shows what a route needs, with what it
+// inherits: "public", or "bearer" and its scopes, separated by spaces.
 const Note = "patchbay.auth"
 
 // guardName is the name of the plugin's driver.Guard, whose Needs are scopes.
@@ -80,12 +80,23 @@ func (a *Auth) protect(route *core.Route) (opts []core.RouteOption, _ error) {
 	if req.waived {
 		opts = append(opts, Public())
 	}
-	note := "public"
 	if req.token {
 		opts = append(opts, Scopes(req.scopes...))
-		note = strings.Join(append([]string{"bearer"}, slices.Compact(slices.Sorted(slices.Values(req.scopes)))...), " ")
 	}
-	return append(opts, core.Attach(driver.Note{Key: Note, Value: note})), checkScopes(req.scopes)
+	note := driver.Note{Key: Note, Current: func() string { return a.describe(route, req) }}
+	return append(opts, core.Attach(note)), checkScopes(req.scopes)
+}
+
+// describe says what a route needs now. What it inherits changes as other services come and go.
+func (a *Auth) describe(route *core.Route, req requirement) string {
+	if a.started.Load() { // until then it has inherited nothing
+		need, guarded := a.host.Driver().Guard(route, guardName)
+		req.token, req.scopes = guarded && !need.Open(), need.Needs
+	}
+	if !req.token {
+		return "public"
+	}
+	return strings.Join(append([]string{"bearer"}, slices.Compact(slices.Sorted(slices.Values(req.scopes)))...), " ")
 }
 
 var errUnstated = core.ErrInvalid.Withf("on a host with auth, a listener must say whether its events need a token: " +

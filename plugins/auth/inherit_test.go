@@ -59,6 +59,8 @@ func TestOnlyARuleThatNamesASpecialCaseOpensIt(t *testing.T) {
 	assert.ErrorIs(t, h.Act(t.Context(), "topic:orders,cmd:mine", nil, nil), auth.ErrUnauthenticated)
 	assert.NoError(t, h.Act(t.Context(), refunds+",country:CH", nil, nil))
 	assert.NoError(t, h.Act(t.Context(), "topic:orders,cmd:list", nil, nil))
+	assert.Equal(t, "bearer refund", h.Routes()[0].Info().Notes[auth.Note], "discovery shows what it inherits")
+	assert.Equal(t, "public", h.Routes()[1].Info().Notes[auth.Note])
 }
 
 func TestAHostWithoutThePluginServesNothingGuarded(t *testing.T) {
@@ -151,4 +153,13 @@ func TestAnEventHasTheCallersTokenOnlyIfAsked(t *testing.T) {
 	assert.Equal(t, "alice", <-heard)
 	place(core.Config{}, core.ForwardToken())
 	assert.Equal(t, "alice", <-heard)
+}
+
+func TestAskingForTheNoteBeforeOtherPluginsAreAddedChangesNothing(t *testing.T) {
+	t.Parallel()
+	h := patchbaytest.Host(t, guarded(shared), who("topic:t", auth.Public(), core.Attach(driver.Guard{Name: "other"})), func(h *core.Host) error {
+		assert.Equal(t, "public", h.Routes()[0].Info().Notes[auth.Note])
+		return h.Hook(core.Hook{Enforces: "other"})
+	})
+	assert.NoError(t, h.Act(t.Context(), "topic:t", nil, nil))
 }

@@ -102,7 +102,7 @@ func TestAnInheritedNeedIsShownAndNotBlamedOnTheClient(t *testing.T) {
 	s.Host(t, "tax", schema.Publish, guarded, named(rate, taxed, auth.Scopes("rates")))
 	s.Host(t, "tax-de", named(germanRate))
 	s.Host(t, "tax-fr", guarded, named(rate+",country:FR"), named(rate+",country:CH", auth.Public()))
-	for country, want := range map[string]string{"DE": `"bearer":["rates"]`, "FR": `"bearer":[`, "CH": ""} {
+	for country, want := range map[string]string{"DE": `"bearer":["rates"]`, "FR": `"bearer":["rates"]`, "CH": ""} {
 		c := clientOf(t, s.Host(t, "gateway", exposing(gateway.Config{Routes: routes{{Path: "/rate", Pattern: rate + ",country:" + country}}})))
 		document := strings.Join(strings.Fields(c.do("GET /openapi.json", "").body), "")
 		assert.Contains(t, document, want, country)

@@ -20,6 +20,7 @@ var callHeaders = [][2]string{{"Traceparent", "traceparent"}, {"Tracestate", "tr
 // replyHeaders are the reply's headers that always reach the client.
 var replyHeaders = []string{
 	"Location", "Content-Location", "Content-Disposition", "Content-Language", "Cache-Control", "Etag", "Expires", "Last-Modified", "Link", "Retry-After", "Vary",
+	"Idempotent-Replayed",
 }
 
 // ownHeaders frame a response, so Config.ResponseHeaders cannot list them.
