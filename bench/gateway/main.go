@@ -1,6 +1,7 @@
 // Command gateway compares the gateway plugin with a hand-written net/http
 // handler that calls a NATS micro service. The NATS server, each service, each
-// HTTP server and the clients are processes of their own.
+// HTTP server and the clients are processes of their own. With -run it
+// measures large files, or many viewers of a feed.
 package main
 
 import (
@@ -28,8 +29,22 @@ func main() {
 	each := flag.Duration("time", 400*time.Millisecond, "length of one run")
 	profile := flag.String("profile", "", "file for the gateway's CPU profile")
 	only := flag.String("only", "", "run only the rows whose title holds this")
+	what := flag.String("run", "acts", "what to measure: acts, files or viewers")
+	megabytes := flag.Int64("megabytes", 200, "size of the file")
+	viewers := flag.Int("viewers", 10_000, "number of viewers")
 	flag.Parse()
-	if err := run(*rounds, *each, *profile, *only); err != nil {
+	var err error
+	switch *what {
+	case "acts":
+		err = run(*rounds, *each, *profile, *only)
+	case "files":
+		err = runFiles(*megabytes * 1e6)
+	case "viewers":
+		err = errors.Join(runViewers(*viewers, "events"), runViewers(*viewers, "durable"))
+	default:
+		err = fmt.Errorf("-run %s: it must be acts, files or viewers", *what)
+	}
+	if err != nil {
 		log.Fatal(err)
 	}
 }
@@ -87,7 +102,7 @@ func post(address, path string, in orders.Order, clients int, d time.Duration) (
 	if err := errors.Join(bodyErr, wantErr); err != nil {
 		return measure.Sample{}, err
 	}
-	request := fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", path, len(body), body)
+	request := fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", path, len(body), body)
 	conns := make([]connection, clients)
 	for i := range conns {
 		conn, err := net.Dial("tcp", address)

@@ -28,6 +28,7 @@ var sum = core.Define[orders.Order, orders.Total]("topic:math,cmd:add")
 var roles = map[string]child.Role{
 	"micro": connected(serveMicro), "handler": connected(serveHandler), "alone": connected(serveAlone),
 	"service": connected(serveAction), "gateway": connected(serveGateway),
+	"files": connected(serveFiles), "edge": connected(serveEdge),
 }
 
 func connected(serve func(nc *nats.Conn, profile string) (string, error)) child.Role {
