@@ -1,8 +1,6 @@
 package auth
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -65,6 +63,9 @@ func (a *Auth) requirementOf(info core.RouteInfo) (req requirement) {
 	return req
 }
 
+// endsWithToken marks a stream of values, which may be a live feed that never ends by itself.
+type endsWithToken struct{}
+
 // unstated marks a listener that does not say whether it needs a token.
 type unstated struct{}
 
@@ -82,6 +83,14 @@ func (a *Auth) protect(route *core.Route) (opts []core.RouteOption, _ error) {
 	}
 	if req.token {
 		opts = append(opts, Scopes(req.scopes...))
+	}
+	for _, r := range a.rules {
+		if r.touches(info) {
+			opts = append(opts, core.Use(r.enforce))
+		}
+	}
+	if info.Notes["patchbay.stream"] == "json" && !a.verifier.cfg.StreamsOutlastTokens {
+		opts = append(opts, core.Attach(endsWithToken{}))
 	}
 	note := driver.Note{Key: Note, Current: func() string { return a.describe(route, req) }}
 	return append(opts, core.Attach(note)), checkScopes(req.scopes)
@@ -116,66 +125,6 @@ func checkScopes(scopes []string) error {
 	for _, scope := range scopes {
 		if scope == "" || strings.ContainsFunc(scope, unicode.IsSpace) {
 			return fmt.Errorf("the scope %q must be one word", scope)
-		}
-	}
-	return nil
-}
-
-type rule struct {
-	Rule
-	topic  []string
-	fields []driver.Field
-}
-
-func parseRules(list []Rule) (rules []rule, problems error) {
-	for i, r := range list {
-		canonical, fields, err := driver.ParsePattern(r.Pattern)
-		if r.Public == (len(r.Scopes) > 0 || r.Token) {
-			err = errors.Join(err, errors.New("set either scopes or public, or token for any valid token"))
-		}
-		if err = errors.Join(err, checkScopes(r.Scopes)); err != nil {
-			problems = errors.Join(problems, fmt.Errorf("routes[%d] (%s): %w", i, r.Pattern, err))
-			continue
-		}
-		r.Pattern = canonical
-		rules = append(rules, rule{r, topicParts(fields), fields[1:]})
-	}
-	return rules, problems
-}
-
-func topicParts(fields []driver.Field) []string {
-	return strings.Split(string(fields[0].Value[1:len(fields[0].Value)-1]), ".")
-}
-
-func (r *rule) covers(route core.RouteInfo) bool {
-	_, fields, _ := driver.ParsePattern(route.Pattern) // the host has parsed it
-	for _, want := range r.fields {
-		if !slices.ContainsFunc(fields, func(f driver.Field) bool {
-			return f.Key == want.Key && f.Regexp == want.Regexp && bytes.Equal(f.Value, want.Value)
-		}) {
-			return false
-		}
-	}
-	topic := topicParts(fields)
-	for i, part := range r.topic {
-		switch {
-		case i == len(topic):
-			return false
-		case part == ">":
-			return true
-		case part != topic[i] && (part != "*" || topic[i] == ">"):
-			return false
-		}
-	}
-	return len(topic) == len(r.topic)
-}
-
-// warnOfIdleRules cannot fail the start: the route may come later, or belong to another service that shares the settings.
-func (a *Auth) warnOfIdleRules(context.Context) error {
-	routes := a.host.Routes()
-	for _, r := range a.rules {
-		if !slices.ContainsFunc(routes, func(route *core.Route) bool { return r.covers(route.Info()) }) {
-			a.host.Logger().Warn("an auth rule covers none of this host's routes", "pattern", r.Pattern)
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
@@ -98,6 +99,8 @@ func (a *Auth) Verify(ctx context.Context, token string) (Claims, error) {
 	return claims.clone(), nil
 }
 
+var errNoToken = ErrUnauthenticated.Withf("the call has no token")
+
 var errEventWithoutToken = ErrUnauthenticated.Withf("the event has no token: publish it with core.ForwardToken, " +
 	"set event_tokens on its publisher, or give the route auth.Public")
 
@@ -118,7 +121,7 @@ func (a *Auth) guard(next core.Handler) core.Handler {
 			if !open && req.Kind == core.KindEvent {
 				return nil, errEventWithoutToken
 			} else if !open {
-				return nil, ErrUnauthenticated.Withf("the call has no token")
+				return nil, errNoToken
 			}
 			if ctx.Value(claimsKey{}) != nil { // a delivery sees the values of whoever subscribed
 				ctx = context.WithValue(ctx, claimsKey{}, nil)
@@ -131,6 +134,13 @@ func (a *Auth) guard(next core.Handler) core.Handler {
 		}
 		if err := claims.Require(need.Needs...); err != nil {
 			return nil, err
+		}
+		if _, ends := core.Attached[endsWithToken](req); ends && !open {
+			// A deadline would pass on to nested calls.
+			var cancel context.CancelCauseFunc
+			ctx, cancel = context.WithCancelCause(ctx)
+			defer cancel(nil)
+			defer time.AfterFunc(time.Until(claims.Expires.Add(a.verifier.cfg.Leeway)), func() { cancel(reject("has expired")) }).Stop()
 		}
 		return next(context.WithValue(ctx, claimsKey{}, claims), req)
 	}

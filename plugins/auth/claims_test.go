@@ -1,6 +1,12 @@
 package auth_test
 
 import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -9,8 +15,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/auth"
+	"github.com/patchbay-go/patchbay/plugins/requestmany"
 )
 
 func TestTokensOfRealIssuers(t *testing.T) {
@@ -85,4 +93,57 @@ func TestClaimsOfYourOwn(t *testing.T) {
 
 	_, err = authOf(h).SignClaims(given.With("bad", make(chan int)))
 	assert.ErrorContains(t, err, `the claim "bad"`)
+}
+
+func TestAStreamOfValuesEndsWithItsToken(t *testing.T) {
+	t.Parallel()
+	feed, expires := requestmany.DefineStream[struct{}, int]("topic:feed"), time.Now().Add(3*time.Second)
+	var streams sync.WaitGroup
+	for outlast, want := range map[bool]error{false: auth.ErrUnauthenticated, true: nil} {
+		h := patchbaytest.Host(t, withMany, guarded(auth.Config{Secret: secret, Leeway: time.Nanosecond, StreamsOutlastTokens: outlast}))
+		many, _ := requestmany.From(h)
+		_, err := feed.Add(many, func(_ context.Context, _ struct{}, send func(int) error) (err error) {
+			for ; err == nil && (!outlast || time.Since(expires) < 0); time.Sleep(tick) {
+				err = send(1)
+			}
+			return err
+		})
+		require.NoError(t, err)
+		token, err := authOf(h).SignClaims(auth.Claims{Expires: expires})
+		require.NoError(t, err)
+		streams.Go(func() {
+			var last error
+			for _, last = range feed.Act(auth.WithToken(t.Context(), token), many, struct{}{}) {
+			}
+			assert.ErrorIs(t, last, want)
+			assert.False(t, core.NotRun(last))
+		})
+	}
+	streams.Wait()
+}
+
+// console gives a command its arguments and settings.
+type console struct {
+	core.Console
+	args []string
+	out  strings.Builder
+}
+
+func (c *console) Args() []string { return c.args }
+func (c *console) Config() any    { return &shared }
+func (c *console) JSON() bool     { return false }
+func (c *console) Out() io.Writer { return &c.out }
+
+func TestTheTokenCommandTakesClaims(t *testing.T) {
+	t.Parallel()
+	flags := flag.NewFlagSet("token", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	run := auth.Plugin.Commands[0].Setup(flags)
+	require.ErrorContains(t, flags.Parse([]string{"--claim", "tenant"}), "NAME=VALUE")
+	require.NoError(t, flags.Parse([]string{"--claim", "tenant=a=b", "--claim", "level=2", "--claim", `zip="7"`, "alice", "read"}))
+	c := &console{args: flags.Args()}
+	require.NoError(t, run(t.Context(), c))
+	got, err := authOf(patchbaytest.Host(t, guarded(shared))).Verify(t.Context(), strings.TrimSpace(c.out.String()))
+	require.NoError(t, err)
+	assert.Equal(t, `alice [read] "a=b" 2 "7"`, fmt.Sprintf("%s %v %s %s %s", got.Subject, got.Scopes, got.Get("tenant"), got.Get("level"), got.Get("zip")))
 }

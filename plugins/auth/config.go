@@ -12,21 +12,23 @@ import (
 
 // Config is the plugin's settings. It needs exactly one of Secret, PublicKey and JWKSURL.
 type Config struct {
-	Secret      core.Secret   `json:"secret" doc:"Shared secret of at least 32 bytes, for HS256 and its relatives."`
-	PublicKey   core.Path     `json:"public_key" doc:"PEM file with one or more public keys or certificates."`
-	JWKSURL     string        `json:"jwks_url" doc:"Where the issuer publishes its keys. It needs https, except on loopback."`
-	JWKSRefresh time.Duration `json:"jwks_refresh" default:"10m" doc:"How often the published keys are fetched again."`
-	Algorithms  []string      `json:"algorithms" default:"all that fit the kind of key" doc:"Accepted signature algorithms, such as RS256."`
-	Issuer      string        `json:"issuer" doc:"The iss that tokens must have. Required with jwks_url."`
-	Audience    string        `json:"audience" doc:"An aud that tokens must have. Required with jwks_url. Without it, tokens must have none."`
-	Leeway      time.Duration `json:"leeway" default:"30s" doc:"Allowed difference between the issuer's clock and this host's."`
-	ScopeClaim  string        `json:"scope_claim" default:"scope, else scp" doc:"The claims that list a token's scopes, separated by commas. Dots lead into an object, as in realm_access.roles."`
-	IDTokens    bool          `json:"id_tokens" doc:"Also accept ID tokens, for an issuer that gives clients no other JWT."`
-	Routes      []Rule        `json:"routes" doc:"Scopes and public access, added to what the code declares."`
-	Service     Service       `json:"service" doc:"Who this service is when no caller is involved, as in a durable delivery."`
+	Secret               core.Secret   `json:"secret" doc:"Shared secret of at least 32 bytes, for HS256 and its relatives."`
+	PublicKey            core.Path     `json:"public_key" doc:"PEM file with one or more public keys or certificates."`
+	JWKSURL              string        `json:"jwks_url" doc:"Where the issuer publishes its keys. It needs https, except on loopback."`
+	JWKSRefresh          time.Duration `json:"jwks_refresh" default:"10m" doc:"How often the published keys are fetched again."`
+	Algorithms           []string      `json:"algorithms" default:"all that fit the kind of key" doc:"Accepted signature algorithms, such as RS256."`
+	Issuer               string        `json:"issuer" doc:"The iss that tokens must have. Required with jwks_url."`
+	Audience             string        `json:"audience" doc:"An aud that tokens must have. Required with jwks_url. Without it, tokens must have none."`
+	Leeway               time.Duration `json:"leeway" default:"30s" doc:"Allowed difference between the issuer's clock and this host's."`
+	ScopeClaim           string        `json:"scope_claim" default:"scope, else scp" doc:"The claims that list a token's scopes, separated by commas. Dots lead into an object, as in realm_access.roles."`
+	IDTokens             bool          `json:"id_tokens" doc:"Also accept ID tokens, for an issuer that gives clients no other JWT."`
+	StreamsOutlastTokens bool          `json:"streams_outlast_tokens" doc:"Let a stream of values go on after its caller's token has expired."`
+	Routes               []Rule        `json:"routes" doc:"Scopes and public access, added to what the code declares."`
+	Service              Service       `json:"service" doc:"Who this service is when no caller is involved, as in a durable delivery."`
 }
 
-// Rule applies to each route whose pattern has all of the rule's fields.
+// Rule applies to each route whose pattern has all of the rule's fields. Unless it is
+// Public, it also applies to each message with those fields that a wider route gets.
 type Rule struct {
 	Pattern string   `json:"pattern" doc:"Fields that a route's pattern must have. The topic may hold wildcards."`
 	Scopes  []string `json:"scopes" doc:"Scopes that a caller needs, all of them."`

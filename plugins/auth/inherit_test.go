@@ -2,6 +2,7 @@ package auth_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"strings"
@@ -162,4 +163,26 @@ func TestAskingForTheNoteBeforeOtherPluginsAreAddedChangesNothing(t *testing.T) 
 		return h.Hook(core.Hook{Enforces: "other"})
 	})
 	assert.NoError(t, h.Act(t.Context(), "topic:t", nil, nil))
+}
+
+func TestARuleAlsoHoldsForAWiderRoute(t *testing.T) {
+	t.Parallel()
+	cfg := shared
+	cfg.Routes = []auth.Rule{
+		{Pattern: "topic:orders,cmd:cancel", Scopes: []string{"write"}}, {Pattern: "topic:orders,level:2,op:/^drop/", Token: true},
+		{Pattern: "topic:shop.admin", Scopes: []string{"write"}},
+	}
+	h := patchbaytest.Host(t, guarded(cfg), who("topic:orders", auth.Public()), who("topic:shop.*", auth.Public()))
+	for _, test := range []struct{ topic, body, needs string }{
+		{"orders", `{"cmd":"list","inner":{"cmd":"cancel"}}`, "nothing"}, {"orders", `{"op":"drop","level":1}`, "nothing"}, {"shop.eu", ``, "nothing"},
+		{"orders", `{"cmd":"cancel"}`, "scope"}, {"orders", `{"CMD":"\u0063ancel"}`, "scope"}, {"orders", `{"cmd":"list","Cmd":"cancel"}`, "scope"},
+		{"shop.admin", ``, "scope"}, {"orders", `{"op":"dropAll","level":2.0}`, "token"},
+	} {
+		call := func(token string) error {
+			return h.Act(auth.WithToken(t.Context(), token), "topic:"+test.topic, core.Raw(test.body), nil)
+		}
+		assert.Equal(t, test.needs != "nothing", errors.Is(call(""), auth.ErrUnauthenticated), test)
+		assert.Equal(t, test.needs == "scope", errors.Is(call(tokenWith(t, "read")), auth.ErrDenied), test)
+		assert.NoError(t, call(tokenWith(t, "write")), test)
+	}
 }
