@@ -241,6 +241,19 @@ func TestADurableViewerMissesNothingWhenSlowOrAcrossARestart(t *testing.T) {
 		require.True(t, text(n) == slow.next(), n)
 	}
 
+	for n := range 3000 {
+		_, err := js.PublishAsync("tickets.acme", fmt.Appendf(nil, `{"id":%d,"n":%d}`, n%2, n))
+		require.NoError(t, err)
+	}
+	before := slow.lastID
+	for range 3000 {
+		require.Equal(t, quick.next(), slow.next())
+	}
+	late := c.watch("/acme/1", "Last-Event-ID", before)
+	for n := 1; n < 3000; n += 2 {
+		require.Equal(t, fmt.Sprintf(`{"id":1,"n":%d}`, n), late.next())
+	}
+
 	s.Restart()
 	storeOn(t, s).add("tickets.acme", "1", "2")
 	assert.Equal(t, "1 2 1 2", strings.Join([]string{slow.next(), slow.next(), quick.next(), quick.next()}, " "))

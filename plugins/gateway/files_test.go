@@ -10,6 +10,7 @@ import (
 	"io"
 	"mime/multipart"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -289,4 +290,18 @@ func TestStalledReadersHaveTheSameBound(t *testing.T) {
 	require.Eventually(t, func() bool { return stall("GET /feed?then=flood") == http.StatusTooManyRequests }, patience, 100*time.Millisecond)
 	leave()
 	require.Eventually(t, func() bool { return c.Buffered() == 0 }, patience, tick)
+}
+
+func TestFilesOverHTTP2(t *testing.T) {
+	t.Parallel()
+	c := clientOf(t, patchbaytest.Host(t, exposing(gateway.Config{Address: gateway.Off, Routes: fileRoutes}), files(make(chan error, 1))))
+	theirs := httptest.NewUnstartedServer(c.Handler())
+	theirs.EnableHTTP2 = true
+	theirs.StartTLS()
+	defer theirs.Close()
+	c.http, c.base = theirs.Client(), theirs.URL
+	big := content(3 << 20)
+	assert.Contains(t, c.do("PUT /files/7", big).body, fmt.Sprintf("%x", sha256.Sum256([]byte(big))))
+	assert.Equal(t, http.StatusConflict, c.do("PUT /files/7?then=refuse", big).status)
+	assert.True(t, big == c.do(fmt.Sprint("GET /files/7?size=", len(big)), "").body)
 }

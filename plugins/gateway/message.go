@@ -24,7 +24,7 @@ func badField(name, why string) error {
 
 // payload joins a request's claims, path values, query and body in one object. The
 // host then lays the pattern over it, and refuses what contradicts that.
-func (x *exchange) payload(types *catalog) (core.Raw, error) {
+func (x *exchange) payload(typeOf func(name string) schema.Schema) (core.Raw, error) {
 	rt := x.rt
 	if len(rt.bound) == 0 && len(x.query) == 0 && rt.takesCmd() {
 		return x.body, nil
@@ -37,13 +37,13 @@ func (x *exchange) payload(types *catalog) (core.Raw, error) {
 	o := object{rt: rt, text: make([]byte, 0, len(x.body)+len(x.r.URL.RawQuery)+64), inURL: map[string][]byte{}}
 	for _, name := range rt.bound {
 		if claim, ok := x.claims[name]; ok {
-			o.addClaim(name, claim, types.typeOf(name))
+			o.addClaim(name, claim, typeOf(name))
 		} else {
-			o.addTexts(name, types.typeOf(name), x.r.PathValue(name))
+			o.addTexts(name, typeOf(name), x.r.PathValue(name))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(x.query)) {
-		o.addTexts(name, types.typeOf(name), x.query[name]...)
+		o.addTexts(name, typeOf(name), x.query[name]...)
 	}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
 		o.add(name, members[name])

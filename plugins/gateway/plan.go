@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"regexp"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 	"github.com/patchbay-go/patchbay/plugins/upload"
+	"github.com/patchbay-go/patchbay/schema"
 )
 
 // call is a request as the host takes it.
@@ -59,8 +61,11 @@ func (x *exchange) plan(ctx context.Context, rival driver.Winner) (c call, err e
 		c.pattern = rt.patternOn(topic)
 	}
 	known, winner := x.catalogOf(ctx, rt), rival
+	if len(rt.free) > 0 && !rt.unchecked() {
+		known = x.learnByLooks(ctx, c.pattern, known)
+	}
 	for relearned := false; ; relearned = true {
-		if c.payload, err = x.payload(known); err != nil {
+		if c.payload, err = x.payload(known.typeOf); err != nil {
 			return c, err
 		}
 		// An unchecked route works without access to the routing table.
@@ -78,6 +83,45 @@ func (x *exchange) plan(ctx context.Context, rival driver.Winner) (c call, err e
 	c.format, c.uploads = rt.formatOf(a), rt.uploads(a)
 	c.meant, err = x.judge(rt, known, winner.Pattern)
 	return c, err
+}
+
+var looksTyped = regexp.MustCompile(`^(true|false|-?(0|[1-9]\d*)(\.\d+)?)$`)
+
+// learnByLooks finds a new special case such as level:2. As long as nothing says that the
+// field is a number, its value in a URL is text, and the request would never lead there.
+func (x *exchange) learnByLooks(ctx context.Context, pattern string, known *catalog) *catalog {
+	var guesses map[string]schema.Schema
+	guess := func(name, text string) {
+		if x.rt.free[driver.FoldKey(name)] && known.typeOf(name).Type() == "" && looksTyped.MatchString(text) {
+			if guesses == nil {
+				guesses = map[string]schema.Schema{}
+			}
+			guesses[name] = schema.Schema{"type": kindOf([]byte(text))}
+		}
+	}
+	for _, name := range x.rt.bound {
+		text, _ := x.boundValue(name)
+		guess(name, text)
+	}
+	for name, texts := range x.query {
+		guess(name, texts[0])
+	}
+	if guesses == nil {
+		return known
+	}
+	payload, err := x.payload(func(name string) schema.Schema {
+		if s, ok := guesses[name]; ok {
+			return s
+		}
+		return known.typeOf(name)
+	})
+	if err != nil {
+		return known
+	}
+	if w, err := x.host.Driver().Winner(ctx, pattern, payload); err == nil && !known.has(w) && x.rt.mayReach(w.Pattern) {
+		return x.learn(ctx, x.rt, w)
+	}
+	return known
 }
 
 func (rt *route) mayReach(pattern string) (ok bool) {
@@ -114,4 +158,4 @@ func (rt *route) formatOf(a *action) string {
 	return requestmany.FormatJSON
 }
 
-func (rt *route) uploads(a *action) bool { return rt.Upload || a.notes[upload.Note] != "" }
+func (rt *route) uploads(a *action) bool { return a.notes[upload.Note] != "" || rt.Upload && !a.known }

@@ -230,3 +230,15 @@ func TestKeysAreTheSameOnlyIfTheyAreToAHost(t *testing.T) {
 		assert.Equal(c, http.StatusBadRequest, c.do("POST /echo/1/L", `{"GRÖßE":"S"}`).status)
 	})
 }
+
+func TestANewSpecialCaseGetsItsNumbersAtOnce(t *testing.T) {
+	t.Parallel()
+	c := clientOf(t, patchbaytest.Host(t, named(rate), exposing(gateway.Config{Routes: routes{
+		{Path: "/rate/{level}", Pattern: rate}, {Path: "/rate", Pattern: rate, Steer: []string{"reduced"}},
+	}})))
+	for path, field := range map[string]string{"/rate/2": "level:2", "/rate?reduced=true": "reduced:true"} {
+		require.Equal(t, rate, c.do("POST "+path, "").body)
+		require.NoError(t, named(rate+","+field)(c.host))
+		assert.Equal(t, rate+","+field, c.do("POST "+path, "").body)
+	}
+}

@@ -109,7 +109,7 @@ func (x *exchange) answer(ctx context.Context) error {
 		case err != nil:
 			return err
 		case c.uploads != (x.file != nil):
-			return core.ErrDownstream.Withf("of the route's actions, %s takes a file and another does not, or the reverse", c.meant.pattern)
+			return core.ErrDownstream.Withf("the route and its action %s disagree on whether it takes a file", c.meant.pattern)
 		case c.format != "":
 			err = x.stream(ctx, c)
 		default:

@@ -77,9 +77,9 @@ func TestStreamsBecomeEvents(t *testing.T) {
 }
 
 func TestARouteThatMistakesAStreamIsNotTheClientsFault(t *testing.T) {
-	cfg := gateway.Config{Routes: routes{{Path: "/any", Pattern: "topic:t", Steer: []string{"*"}}, {Path: "/rate", Pattern: rate, Stream: true}}}
+	cfg := gateway.Config{Routes: routes{{Path: "/any", Pattern: "topic:t", Steer: []string{"*"}}, {Path: "/rate", Pattern: rate, Stream: true}, {Path: "/file", Pattern: rate, Upload: true}}}
 	bothWays(t, cfg, []setup{feeds(nil), named("topic:t"), named(rate)}, func(c client) {
-		for _, path := range []string{"/any?cmd=feed", "/rate"} {
+		for _, path := range []string{"/any?cmd=feed", "/rate", "/file"} {
 			assert.JSONEq(c, `{"type":"about:blank","title":"Bad Gateway","status":502}`, c.do("POST "+path, "").body, path)
 		}
 	})

@@ -7,11 +7,13 @@ import (
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/plugins/requestmany"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
+	"github.com/patchbay-go/patchbay/schema"
 )
 
 // Orders.
 var (
-	PlaceOrder   = core.Define[Cart, Order]("topic:orders,cmd:place")
+	PlaceOrder = core.Define[Cart, Order]("topic:orders,cmd:place",
+		core.Doc("Reserves the goods, charges the card and records the order."), schema.Errors(ErrNoStock, ErrDeclined))
 	Availability = core.Define[Item, Stock]("topic:orders,cmd:availability")
 	ExportOrders = requestmany.DefineStream[Filter, Order]("topic:orders,cmd:export")
 	// OrderPlaced is stored, so it waits for a subscriber that is down.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/patchbay-go/patchbay/wildcard"
 )
@@ -23,9 +24,8 @@ const (
 	quietTime = 2 * time.Second
 	// consumerLife is how long the server keeps a consumer whose reader has gone.
 	consumerLife = 30 * time.Second
-	// maxReplays bounds the consumers that resuming viewers use at once, and maxBatch the bytes that each gathers.
-	maxReplays = 16
-	maxBatch   = 256 << 10
+	// prefetch is how many messages a consumer asks for at once.
+	prefetch = 512
 )
 
 // Store feeds a hub from a stored subject. All viewers share one consumer. One that
@@ -39,6 +39,7 @@ type Store struct {
 	stream  atomic.Pointer[string] // its name
 	ready   chan struct{}
 	replays chan struct{}
+	shared  singleflight.Group // of replays
 }
 
 // Framer returns a message's frame and the key of its viewers.
@@ -98,6 +99,8 @@ func (s *Store) follow(ctx context.Context) error {
 		close(s.ready)
 	} else if s.hub.Position().Epoch != epoch {
 		s.hub.restart(Position{Epoch: epoch})
+	} else if first := info.State.FirstSeq; first > s.hub.Position().Sequence+1 {
+		s.hub.restart(Position{epoch, first - 1}) // the viewers' replays then find the gap
 	}
 	return s.read(ctx, stream, s.subject, s.hub.Position(), func(key string, f *Frame, _ bool) bool {
 		s.hub.Publish(key, f)
@@ -123,68 +126,6 @@ func epochOf(info *jetstream.StreamInfo) uint64 {
 	return uint64(info.Created.UnixMicro()) //nolint:gosec // after 1970
 }
 
-// ErrReplaced means that the stream is no longer the one of the hub's position. The hub is about to drop its viewers.
-var ErrReplaced = errors.New("the stream has been replaced")
-
-// Batch is a part of what a viewer has missed.
-type Batch struct {
-	Frames []*Frame
-	Bytes  int
-	// Gap says that the stream no longer has all that came before the frames.
-	Gap bool
-	// End is where the next batch starts.
-	End Position
-}
-
-// Replay returns the next frames with a key that lie after one position, up to another.
-// The subject is the store's or a narrower one.
-func (s *Store) Replay(ctx context.Context, subject, key string, after, until Position) (b Batch, _ error) {
-	if b.End = after; after.Epoch != until.Epoch {
-		b.End, b.Gap = Position{Epoch: until.Epoch}, after.Epoch != 0
-	}
-	if b.End.Sequence >= until.Sequence {
-		return b, nil
-	}
-	select {
-	case s.replays <- struct{}{}:
-		defer func() { <-s.replays }()
-	case <-ctx.Done():
-		return b, ctx.Err()
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTime)
-	defer cancel()
-	stream, err := s.js.Stream(ctx, *s.stream.Load())
-	if err != nil {
-		return b, err
-	} else if epochOf(stream.CachedInfo()) != until.Epoch {
-		return b, ErrReplaced
-	}
-	b.Gap = b.Gap || stream.CachedInfo().State.FirstSeq > b.End.Sequence+1
-
-	// Most viewers that reconnect have missed nothing, and this question costs less than a consumer.
-	first, err := stream.GetMsg(ctx, b.End.Sequence+1, jetstream.WithGetMsgSubject(subject))
-	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && first.Sequence > until.Sequence {
-		b.End = until
-		return b, nil
-	} else if err != nil {
-		return b, err
-	}
-	start := b.End
-	err = s.read(ctx, stream, subject, start, func(own string, f *Frame, last bool) bool {
-		if own == key && f.At.Sequence <= until.Sequence {
-			b.Frames, b.Bytes = append(b.Frames, f), b.Bytes+f.weight()
-		}
-		if b.End = f.At; last || f.At.Sequence >= until.Sequence {
-			b.End = until
-		}
-		return b.End != until && b.Bytes < maxBatch
-	})
-	if b.End != start {
-		err = nil // the next batch goes on from there
-	}
-	return b, err
-}
-
 var errLost = errors.New("a message was lost on its way from the server")
 
 // read passes the messages after a position to take, in order and with none left out, until
@@ -205,7 +146,7 @@ func (s *Store) read(ctx context.Context, stream jetstream.Stream, subject strin
 		defer cancel()
 		_ = stream.DeleteConsumer(ctx, name) // else it expires
 	}()
-	messages, err := consumer.Messages(jetstream.PullMaxBytes(2 * int(max(s.js.Conn().MaxPayload(), maxBatch))))
+	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(prefetch, 2*int(max(s.js.Conn().MaxPayload(), maxBatch))))
 	if err != nil {
 		return err
 	}
