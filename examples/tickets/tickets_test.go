@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -52,7 +53,7 @@ func (s *site) run(env ...string) (stop func(os.Signal) error) {
 	log, err := os.Create(s.log)
 	require.NoError(s, err)
 	cmd := exec.CommandContext(s.Context(), os.Args[0], "run", "--config", "tickets.yaml")
-	cmd.Env, cmd.Stderr = append(env, s.env...), log
+	cmd.Env, cmd.Stderr = slices.Concat(env, s.env), log
 	require.NoError(s, cmd.Start())
 	s.Cleanup(func() {
 		_ = cmd.Wait() // stop may have waited already
@@ -214,4 +215,8 @@ func TestTickets(t *testing.T) {
 	assert.Equal(t, []string{held, sold}, alice.ticket(200, "GET /tickets/"+first.ID, "").History)
 	s.eventually(func() bool { return strings.Contains(s.logged(), "seats=1 cents=5400") })
 	assert.NoError(t, stop(syscall.SIGTERM))
+}
+
+func TestTheOutboxPrintsItsTables(t *testing.T) {
+	assert.Contains(t, newSite(t).command("outbox", "schema", "--config", "tickets.yaml"), "CREATE TABLE IF NOT EXISTS patchbay_outbox")
 }

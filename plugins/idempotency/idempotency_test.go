@@ -115,6 +115,28 @@ func TestDuplicatesOnAnyReplicaShareOneRun(t *testing.T) {
 	assert.Equal(t, []int{2, 3, 4}, []int{booked(t.Context(), t, caller), booked(t.Context(), t, caller), booked(t.Context(), t, caller, idempotency.Key("a.* >"))})
 }
 
+func TestEachKeyRunsOnceInACluster(t *testing.T) {
+	t.Parallel()
+	const keys = 30
+	var o office
+	var replicas []*core.Host
+	for _, server := range patchbaytest.NewCluster(t) {
+		replicas = append(replicas, server.Host(t, "seats", o.serve(keep)))
+	}
+	var callers sync.WaitGroup
+	var runs [keys][3]int
+	for k := range keys {
+		for i, h := range replicas {
+			callers.Go(func() { runs[k][i] = booked(t.Context(), t, h, idempotency.Key(fmt.Sprint(k))) })
+		}
+	}
+	callers.Wait()
+	assert.EqualValues(t, keys, o.runs.Load())
+	for _, got := range runs {
+		assert.Equal(t, [3]int{got[0], got[0], got[0]}, got)
+	}
+}
+
 func TestKeysBelongToRouteAndSubjectAndAreNotInherited(t *testing.T) {
 	t.Parallel()
 	var o office
