@@ -12,6 +12,7 @@ require (
 	github.com/nats-io/nuid v1.0.1
 	github.com/patchbay-go/patchbay v0.0.0-00010101000000-000000000000
 	github.com/synadia-io/orbit.go/natsext v0.1.4
+	github.com/synadia-io/orbit.go/pcgroups v0.2.3
 	go.opentelemetry.io/otel/sdk v1.48.0
 	go.opentelemetry.io/otel/sdk/metric v1.48.0
 	golang.org/x/sync v0.25.0

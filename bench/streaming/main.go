@@ -23,8 +23,8 @@ import (
 var (
 	rounds  = flag.Int("rounds", 3, "turns for each contender")
 	period  = flag.Duration("time", 400*time.Millisecond, "length of a turn")
-	parts   = flag.String("run", "sync,nosync,handle", "parts to run, of sync, nosync, handle and backlog")
-	backlog = flag.Int("backlog", 1_000_000, "messages in the backlog")
+	parts   = flag.String("run", "sync,nosync,handle", "parts to run, of sync, nosync, handle, order, timers and backlog")
+	backlog = flag.Int("backlog", 1_000_000, "messages in the backlog, or pending timers")
 	profile = flag.String("cpuprofile", "", "file for a CPU profile")
 
 	ctx   = context.Background()
@@ -42,6 +42,8 @@ func main() {
 		"sync":    func(dir string) { publishing(dir, 0) },
 		"nosync":  func(dir string) { publishing(dir, 2*time.Minute) },
 		"handle":  handling,
+		"order":   ordering,
+		"timers":  timing,
 		"backlog": draining,
 	}
 	for part := range strings.SplitSeq(*parts, ",") {

@@ -22,6 +22,8 @@ import (
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/embedded"
 	"github.com/patchbay-go/patchbay/plugins/hemera"
+	"github.com/patchbay-go/patchbay/plugins/streaming"
+	"github.com/patchbay-go/patchbay/plugins/streaming/streamingtest"
 )
 
 // startNode runs testdata/peer.js, and returns a function that reads its log.
@@ -289,4 +291,15 @@ func TestNodeOnTheEmbeddedServer(t *testing.T) {
 			assert.Equal(t, 3, act[int](t, t.Context(), h, "topic:node,cmd:add,a:1,b:2", nil))
 		})
 	}
+}
+
+func TestANodeHandlerOfStoredMessagesWorksUnchanged(t *testing.T) {
+	t.Parallel()
+	s := patchbaytest.NewServer(t)
+	startNode(t, s.URL())
+	h := s.Host(t, "bridge", bridged, streamingtest.Plugin(streaming.Config{Subscriptions: []streaming.Subscription{{Subject: "feed", Forward: true, MaxAttempts: 1}}}))
+	_, err := streaming.Define[object]("feed").Publish(t.Context(), h, object{"text": "hello"})
+	require.NoError(t, err)
+	streamingtest.Settle(t, h)
+	assert.Equal(t, []string{"1: hello"}, act[[]string](t, t.Context(), h, "topic:node,cmd:heard", nil))
 }

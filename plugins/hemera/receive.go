@@ -42,7 +42,7 @@ func (b *Bridge) receive(g *group, msg *nats.Msg) {
 		return
 	}
 	// It has no Reply, where another plugin might write something other than envelopes.
-	m := driver.Message{Topic: msg.Subject, Body: env.Pattern, Queue: g.queue}
+	m := driver.Message{Topic: msg.Subject, Body: unwrapStored(msg.Subject, env.Pattern), Queue: g.queue}
 	readContext(&env, &m)
 	switch info, _ := read[object](env.Request); {
 	case msg.Reply == "" || text(info["type"]) == typeEvent:

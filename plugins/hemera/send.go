@@ -105,7 +105,9 @@ func writeEnvelope(req *driver.Message) ([]byte, error) {
 	if own, taken := message["topic"]; taken && text(own) != req.Topic {
 		return nil, driver.Refuse(core.ErrInvalid, `Hemera routes by the field "topic", so the payload cannot have its own`)
 	}
-	message["topic"] = encode(req.Topic)
+	if message["topic"] = encode(req.Topic); req.Kind == core.KindDurable && strings.HasPrefix(req.Topic, durablePrefix) {
+		wrapStored(message)
+	}
 	// Node logs the method, so unlike Node's it has none of the payload's values.
 	var method []string
 	for _, f := range routing {

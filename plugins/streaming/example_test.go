@@ -23,7 +23,7 @@ func Example() {
 
 	streams, err := streaming.New(host, streaming.Config{})
 	check(err)
-	_, err = streams.Subscribe(ctx, streaming.Subscription{Subject: "news", AckWait: 2 * time.Second})
+	_, err = streams.Subscribe(ctx, streaming.Subscription{Subject: "news", Group: "reader"})
 	check(err)
 	_, err = host.Add("topic:natss.news", func(_ context.Context, req *core.Request) (any, error) {
 		var msg streaming.Message[string]
@@ -33,7 +33,7 @@ func Example() {
 		fmt.Println(msg.Sequence, msg.Data)
 		close(handled)
 		return nil, nil
-	}, core.Local())
+	})
 	check(err)
 	check(host.Start(ctx))
 
@@ -71,11 +71,65 @@ func ExampleDefine() {
 		fmt.Println(order.ID, "attempt", streaming.DeliveryFrom(ctx).Attempt)
 		close(handled)
 		return nil
-	})
+	}, streaming.Group("billing"))
 	check(err)
 
 	<-handled
 	// Output: A1 attempt 1
+}
+
+var Expired = streaming.Define[Order]("orders.expired")
+
+func ExampleAfter() {
+	ctx := context.Background()
+	host, stop := exampleHost()
+	defer stop()
+	handled := make(chan struct{})
+	_, err := streaming.New(host, streaming.Config{})
+	check(err)
+	_, err = Expired.On(host, func(_ context.Context, order Order) error {
+		fmt.Println(order.ID, "has expired")
+		close(handled)
+		return nil
+	}, streaming.Group("expiry"))
+	check(err)
+	check(host.Start(ctx))
+
+	_, err = Expired.Publish(ctx, host, Order{ID: "A1"}, streaming.After(10*time.Minute), streaming.ID("A1"))
+	check(err)
+	err = Expired.Cancel(ctx, host, "A1") // it was paid in time
+	check(err)
+
+	_, err = Expired.Publish(ctx, host, Order{ID: "A2"}, streaming.After(10*time.Millisecond))
+	check(err)
+	<-handled
+	// Output: A2 has expired
+}
+
+func ExampleEvent_Subscribe() {
+	ctx := context.Background()
+	host, stop := exampleHost()
+	defer stop()
+	handled := make(chan struct{})
+	book := func(_ context.Context, order Order) error {
+		fmt.Println(order.ID, order.Cents)
+		handled <- struct{}{}
+		return nil
+	}
+	_, err := streaming.New(host, streaming.Config{})
+	check(err)
+
+	_, err = Placed.Subscribe(ctx, host, streaming.Subscription{Group: "ledger", OrderBy: "field:id", Concurrency: 8}, book)
+	check(err)
+
+	check(host.Start(ctx))
+	Placed.PublishAsync(ctx, host, Order{ID: "A1", Cents: 950})
+	Placed.PublishAsync(ctx, host, Order{ID: "A1", Cents: -950})
+	<-handled
+	<-handled
+	// Output:
+	// A1 950
+	// A1 -950
 }
 
 func exampleHost() (host *core.Host, stop func()) {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
 )
@@ -292,6 +293,7 @@ func TestRetentionThatPassesARetryIsReported(t *testing.T) {
 	got.await(t, 1)
 	s.send(2, 2)
 	s.awaitHealth(streaming.ErrSkipped)
+	assert.ErrorAs(t, s.health(), new(driver.Degraded), "a past loss leaves the host ready")
 }
 
 func TestRetentionOfHandledMessagesIsNoLoss(t *testing.T) {

@@ -42,8 +42,6 @@ func (s *Streams) Subscriptions(ctx context.Context) ([]Status, error) {
 	return fault.Persist(ctx, s.subscriptions)
 }
 
-func lagOf(c *jetstream.ConsumerInfo) uint64 { return c.NumPending + uint64(c.NumAckPending) }
-
 func (s *Streams) subscriptions(ctx context.Context) ([]Status, error) {
 	streams, err := s.store.Streams(ctx)
 	if err != nil {
@@ -70,11 +68,11 @@ func (s *Streams) subscriptions(ctx context.Context) ([]Status, error) {
 		}
 		for _, c := range consumers {
 			if meta := c.Config.Metadata; name == format.DeadStream {
-				letters[format.ReplayPrefix+c.Name] = lagOf(c) // settled replays stay stored for a moment
+				letters[format.ReplayPrefix+c.Name] = store.Lag(c) // settled replays stay stored for a moment
 			} else if meta[format.KeyFormat] == format.Version {
 				list = append(list, Status{
 					Subject: c.Config.FilterSubject, Group: meta[format.KeyGroup], Kind: meta[format.KeyKind], Stream: name, Consumer: c.Name,
-					Lag: lagOf(c), InFlight: c.NumAckPending, Redelivered: c.NumRedelivered,
+					Lag: store.Lag(c), InFlight: c.NumAckPending, Redelivered: c.NumRedelivered,
 				})
 			}
 		}

@@ -181,11 +181,15 @@ func (s *Streams) list() []*Sub {
 	return slices.Clone(s.subs)
 }
 
+// health fails with a driver.Degraded if the host can still take work.
 func (s *Streams) health(context.Context) error {
 	ready, err := s.timerHealth.Current()
 	for _, sub := range s.list() {
 		fine, problem := sub.status()
 		ready, err = ready && fine, errors.Join(err, problem)
+	}
+	if err != nil && ready {
+		return driver.Degraded{Err: err}
 	}
 	return err
 }

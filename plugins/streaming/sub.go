@@ -60,7 +60,7 @@ func (s *Streams) add(ctx context.Context, sub *Sub, addRoute func([]core.RouteO
 	if slices.ContainsFunc(s.list(), taken) {
 		return nil, errTaken
 	}
-	notes := []core.RouteOption{core.Local(), core.Attach(driver.Note{Key: NoteSubject, Value: sub.subject})}
+	notes := []core.RouteOption{core.Local(), core.Attach(driver.Note{Key: NoteSubject, Value: sub.subject}, sub)}
 	if sub.id.Kind != format.FanOut {
 		notes = append(notes, core.Attach(driver.Note{Key: NoteQueue, Value: sub.id.Group}))
 	}
@@ -99,6 +99,10 @@ func (s *Sub) open(ctx context.Context) error {
 
 // Name returns the name of the subscription's position, which is its JetStream consumer's. All members have the same.
 func (s *Sub) Name() string { return s.id.Consumer }
+
+// Backlog returns how many messages the subscription's group has not settled, and how many dead letters
+// it has. The figures are up to five seconds old. A plugin finds the method attached to the subscription's route.
+func (s *Sub) Backlog() (lag, deadLetters uint64) { return s.reader.Backlog() }
 
 // Close finishes the running handlers, hands the other messages back, and keeps
 // the position. If ctx ends first it cancels those handlers. Called with the

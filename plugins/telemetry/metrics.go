@@ -78,6 +78,11 @@ func (t *Telemetry) recordInto(provider metric.MeterProvider, s *sinks) (err err
 	return nil
 }
 
+// subscription is what the streaming plugin attaches to a subscription's route.
+type subscription interface {
+	Backlog() (lag, deadLetters uint64)
+}
+
 // watcher adds totals to a provider's counters when that collects. Observable
 // counters would lose a host's last calls when it stops, and run backwards at a reload.
 type watcher struct {
@@ -101,7 +106,11 @@ func (t *Telemetry) watch(provider metric.MeterProvider, messages bool) (*watche
 		metric.WithUnit("{call}"), metric.WithDescription("Calls that failed, including those refused as overloaded or expired."))
 	dropped, droppedErr := meter.Int64ObservableCounter("patchbay.route.dropped",
 		metric.WithUnit("{event}"), metric.WithDescription("Events that there was no room for."))
-	w.failures, err = failures, errors.Join(err, activeErr, droppedErr)
+	lag, lagErr := meter.Int64ObservableGauge("patchbay.durable.lag",
+		metric.WithUnit("{message}"), metric.WithDescription("Stored messages that a subscription's group has not settled."))
+	dead, deadErr := meter.Int64ObservableGauge("patchbay.durable.dead_letters",
+		metric.WithUnit("{message}"), metric.WithDescription("Dead letters of a subscription's group."))
+	w.failures, err = failures, errors.Join(err, activeErr, droppedErr, lagErr, deadErr)
 	if messages {
 		for _, c := range conventions {
 			counter, counterErr := meter.Int64Counter(c.messages.Name(), metric.WithUnit(c.messages.Unit()), metric.WithDescription(c.messages.Description()))
@@ -118,9 +127,14 @@ func (t *Telemetry) watch(provider metric.MeterProvider, messages bool) (*watche
 			if observer.ObserveInt64(active, int64(stats.Active), attributes); stats.Dropped > 0 {
 				observer.ObserveInt64(dropped, stats.Dropped, attributes)
 			}
+			if sub, ok := core.Attached[subscription](route); ok {
+				unsettled, letters := sub.Backlog()
+				observer.ObserveInt64(lag, int64(unsettled), attributes)
+				observer.ObserveInt64(dead, int64(letters), attributes)
+			}
 		}
 		return nil
-	}, active, dropped)
+	}, active, dropped, lag, dead)
 	return w, err
 }
 

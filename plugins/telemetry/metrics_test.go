@@ -18,6 +18,8 @@ import (
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/patchbaytest"
+	"github.com/patchbay-go/patchbay/plugins/streaming"
+	"github.com/patchbay-go/patchbay/plugins/streaming/streamingtest"
 	"github.com/patchbay-go/patchbay/plugins/telemetry"
 )
 
@@ -181,4 +183,23 @@ func TestBadSettingsAreRefused(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, plugin(telemetry.Config{Listen: first.Addr().String()})(h))
 	assert.ErrorContains(t, h.Start(t.Context()), "set listen to another address")
+}
+
+func TestLagAndDeadLettersAreGauges(t *testing.T) {
+	t.Parallel()
+	h, event := streamingtest.Host(t, plugin(telemetry.Config{})), streaming.Define[int]("orders")
+	o := streaming.Subscription{Group: "billing", AckWait: 200 * time.Millisecond, MaxAttempts: 2, Backoff: time.Hour}
+	_, err := event.Subscribe(t.Context(), h, o, func(_ context.Context, n int) error {
+		return []error{streaming.ErrParse, errors.New("later")}[min(n, 1)]
+	})
+	require.NoError(t, err)
+	for n := range 3 {
+		_, err := event.Publish(t.Context(), h, n)
+		require.NoError(t, err)
+	}
+	const group = `messaging_consumer_group_name="billing"`
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		assert.Equal(c, []string{"2"}, samples(t, h, "patchbay_durable_lag", group))
+		assert.Equal(c, []string{"1"}, samples(t, h, "patchbay_durable_dead_letters", group))
+	}, time.Minute, 50*time.Millisecond)
 }

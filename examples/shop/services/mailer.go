@@ -31,7 +31,7 @@ type mailer struct{ dir string }
 
 func newMailer(host *core.Host, cfg MailerConfig) (*mailer, error) {
 	m := &mailer{dir: cmp.Or(string(cfg.Dir), "receipts")}
-	_, err := api.OrderPlaced.On(host, m.send)
+	_, err := api.OrderPlaced.On(host, m.send, streaming.Group("mailer"))
 	return m, err
 }
 

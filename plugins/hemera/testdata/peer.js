@@ -1,5 +1,5 @@
 // A Hemera service for the tests: node peer.js URL
-// It serves the topics node, mixed, news and user.*, and makes calls on the tests' behalf.
+// It serves the topics node, mixed, news, natss.feed and user.*, and makes calls on the tests' behalf.
 'use strict'
 
 const Hemera = require('nats-hemera')
@@ -19,6 +19,12 @@ hemera.ready(() => {
   hemera.add('topic:node,cmd:heard', (req, reply) => reply(null, heard))
   hemera.add('topic:mixed,cmd:who', (req, reply) => reply(null, 'node'))
   hemera.add({ topic: 'news', pubsub$: true }, req => { heard.push(req.text) })
+
+  // A handler as it is written for hemera-nats-streaming.
+  hemera.add('topic:natss.feed', (req, reply) => {
+    heard.push(`${req.data.sequence}: ${req.data.message.text}`)
+    reply()
+  })
 
   hemera.add('topic:node,cmd:context', function (req, reply) {
     reply(null, { message: req, meta: this.meta$, delegate: this.delegate$, trace: this.trace$ })

@@ -75,13 +75,17 @@ func (s *Status) Warn(msg string, args ...any) {
 }
 
 // Current returns all that is wrong now, and whether the host is ready for work in spite of it.
+// It is after what was only reported, and while its handlers merely fail or lack a key.
 func (s *Status) Current() (ready bool, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for p, until := range s.until {
-		if !until.IsZero() && time.Now().After(until) {
+	ready = true
+	for p := range problems {
+		if until := s.until[p]; until.IsZero() {
+			ready = ready && (s.errs[p] == nil || p == Paused || p == Key)
+		} else if time.Now().After(until) {
 			s.errs[p] = nil
 		}
 	}
-	return errors.Join(s.errs[:Paused]...) == nil, errors.Join(s.errs[:]...)
+	return ready, errors.Join(s.errs[:]...)
 }

@@ -139,6 +139,15 @@ func (f *Feed) Pull() {
 	}
 }
 
+// Rest makes no pull for a while, or until Refresh.
+func (f *Feed) Rest(d time.Duration) {
+	if f != nil {
+		f.mu.Lock()
+		f.resume = time.Now().Add(d)
+		f.mu.Unlock()
+	}
+}
+
 func (f *Feed) pull() {
 	demand := f.owner.Demand()
 	room, life := demand.Room-f.owed, busyPullLife

@@ -112,7 +112,7 @@ func (a *Attempt) settle(o group.Outcome) error {
 		a.conclude()
 	case o.Result != group.Succeeded:
 	case a.m.job != nil:
-		a.r.sharing.answer(a.m.job, nil)
+		a.r.jobs.answer(a.m.job, nil)
 	default:
 		a.m.pulled.Ack()
 	}
@@ -145,7 +145,7 @@ func (a *Attempt) conclude() {
 		a.m.unacked.Store(nil)
 	}
 	if a.m.job != nil {
-		a.r.sharing.finish(a.m, a.outcome)
+		a.r.jobs.finish(a.m, a.outcome)
 	} else {
 		a.r.ledger.settle(a.m, a.outcome, a.took)
 	}

@@ -196,19 +196,24 @@ func (t *tracker) consumerConfig(in *jetstream.StreamInfo) jetstream.ConsumerCon
 	return want
 }
 
-// attachReplays reads replayed dead letters, once there are some, and removes
-// the settled ones. Most subscriptions never need this second consumer.
+// attachReplays counts the dead letters. It reads replayed ones, once there are some, and
+// removes the settled ones. Most subscriptions never need this second consumer.
 func (t *tracker) attachReplays(ctx context.Context) error {
 	r, subject := t.r, format.ReplayPrefix+t.r.cfg.ID.Consumer
 	letters, err := r.store.JS.Stream(ctx, format.DeadStream) // only the first dead letter makes it
-	if err == nil {
-		_, err = letters.GetLastMsgForSubject(ctx, subject)
+	in := &jetstream.StreamInfo{}
+	if err == nil && letters.CachedInfo().State.Msgs > 0 {
+		in, err = letters.Info(ctx, jetstream.WithSubjectFilter(format.DeadPrefix+"*."+r.cfg.ID.Consumer))
 	}
-	if t.replaying = err == nil; fault.Missing(err) {
+	if err != nil && !fault.Missing(err) {
+		return err
+	} else if in == nil {
+		in = &jetstream.StreamInfo{}
+	}
+	t.letters.Store(in.State.Subjects[format.LetterPrefix+r.cfg.ID.Consumer])
+	if t.replaying = in.State.Subjects[subject] > 0; !t.replaying {
 		r.feeds.disconnectIdleReplays()
 		return nil
-	} else if err != nil {
-		return err
 	}
 	c, err := letters.Consumer(ctx, r.cfg.ID.Consumer)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {

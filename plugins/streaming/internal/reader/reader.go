@@ -35,6 +35,7 @@ type Reader struct {
 	ledger  ledger
 	tracker tracker
 	sharing sharing
+	jobs    jobs
 
 	life      context.Context // ends when handlers are given up
 	abandon   context.CancelFunc
@@ -58,7 +59,7 @@ func New(cfg Config) *Reader {
 	r.life, r.abandon = context.WithCancel(context.Background())
 	r.intake, r.endIntake = context.WithCancel(r.life)
 	r.patience, r.hurry = context.WithCancel(r.life)
-	r.feeds.r, r.workers.r, r.ledger.r, r.sharing.r = r, r, r, r
+	r.feeds.r, r.workers.r, r.ledger.r, r.sharing.r, r.jobs.r = r, r, r, r, r
 	r.tracker.r, r.tracker.nudge = r, make(chan struct{}, 1)
 	rules := schedule.Config[*message]{Slots: cfg.Concurrency, Shed: (*message).shed}
 	if cfg.Key != nil {
@@ -126,6 +127,14 @@ func (r *Reader) Stream() string {
 		return c.Stream
 	}
 	return ""
+}
+
+// Backlog returns the group's unsettled messages and its dead letters, as of the last check.
+func (r *Reader) Backlog() (lag, deadLetters uint64) {
+	if c := r.feeds.consumer.Load(); c != nil {
+		lag = store.Lag(c)
+	}
+	return lag, r.tracker.letters.Load()
 }
 
 func (r *Reader) answer(role group.Role, holds func() bool) error {

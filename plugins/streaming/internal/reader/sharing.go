@@ -3,9 +3,7 @@ package reader
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,11 +12,8 @@ import (
 
 	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/fault"
-	"github.com/patchbay-go/patchbay/plugins/streaming/internal/format"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/group"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/health"
-	"github.com/patchbay-go/patchbay/plugins/streaming/internal/pull"
-	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 // restAfterRefusal is how long a member's slot gets no job after it could not run one.
@@ -31,10 +26,6 @@ type sharing struct {
 	election atomic.Pointer[group.Election]
 	term     atomic.Int64  // while this member leads
 	doubt    chan struct{} // the feed may lack a message
-
-	mu       sync.Mutex
-	jobs     map[*message]struct{} // that this member has, as a follower
-	reported time.Time             // when their progress was
 }
 
 // mayRun reports whether the leader can start a message: it has all that are unsettled, and so knows each key's first.
@@ -46,7 +37,7 @@ func (s *sharing) mayRun() bool {
 // run takes part in the group until intake ends.
 func (s *sharing) run() error {
 	r := s.r
-	if err := r.keep(r.members.Serve(r.cfg.Instance, r.cfg.CanAnswer, s.accept)); err != nil {
+	if err := r.keep(r.members.Serve(r.cfg.Instance, r.cfg.CanAnswer, r.jobs.accept)); err != nil {
 		return err
 	}
 	e, err := group.Join(r.intake, r.members, r.cfg.Instance, r.cfg.Concurrency, r.cfg.AckWait)
@@ -105,7 +96,8 @@ func (s *sharing) lead(e *group.Election, term int64) error {
 	r.queue.Wake()
 	r.feeds.stop(r.intake)
 	helpers.Wait()
-	for r.queue.Running() > 0 && fault.Sleep(r.intake, time.Millisecond) { //nolint:revive // the condition does the waiting
+	for r.queue.Running() > 0 && r.active() {
+		fault.Sleep(r.intake, turnPoll)
 	}
 	if r.active() { // else Close does it
 		r.feeds.handBack()
@@ -150,17 +142,20 @@ func (s *sharing) verify(ctx context.Context) {
 }
 
 // employ gives messages to each slot of another member, until the returned function is called.
+// While handlers are quick, each slot gets a second job ahead, so that it does not wait for the network.
 func (s *sharing) employ(ctx context.Context, peer group.Peer, helpers *sync.WaitGroup) context.CancelFunc {
 	r := s.r
 	ctx, dismiss := context.WithCancel(ctx)
-	for range peer.Slots {
+	for i := range 2 * peer.Slots {
 		r.queue.AddSlots(1)
 		helpers.Go(func() {
 			slot := r.members.Slot(peer.ID, r.cfg.AckWait)
 			defer slot.Close()
 			defer r.queue.AddSlots(-1)
-			for it := r.queue.Take(ctx, false); it != nil; it = r.queue.Take(ctx, false) {
-				if !s.delegate(slot, it.Value) {
+			for ctx.Err() == nil {
+				if i >= peer.Slots && !r.queue.Quick() {
+					fault.Sleep(ctx, restAfterRefusal)
+				} else if it := r.queue.Take(ctx, false); it != nil && !s.delegate(slot, it.Value) {
 					fault.Sleep(ctx, restAfterRefusal)
 				}
 			}
@@ -186,101 +181,33 @@ func (s *sharing) delegate(slot *group.Slot, m *message) bool {
 	return o.Result != group.NotRun && o.Result != group.Vanished
 }
 
-// accept queues a job from the leader. One that waited while this member was cut off is out of date.
-func (s *sharing) accept(job *group.Request) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if e := s.election.Load(); e == nil || !e.Connected() || s.r.Closing() || len(s.jobs) > maxJobs(&s.r.cfg) {
-		job.Finish(notRun)
-		return
-	}
-	m := &message{job: job, position: job.Position, deliveries: job.Deliveries, replay: job.Replay, record: format.Record{Attempts: max(job.Attempt, 1) - 1}}
-	if m.item.Value = m; s.jobs == nil {
-		s.jobs = map[*message]struct{}{}
-	}
-	s.jobs[m] = struct{}{}
-	s.r.queue.Assign(&m.item)
-}
-
-// maxJobs leaves room for the jobs of a leader that has just been replaced.
-func maxJobs(cfg *Config) int { return 2 * cfg.Concurrency }
-
-// load reads a job's message from its stream. If it cannot, or that is none of the subscription's, it ends the job.
-func (s *sharing) load(m *message) bool {
-	r, stream, filter := s.r, s.r.Stream(), s.r.cfg.Subject
-	if m.replay {
-		stream, filter = format.DeadStream, format.ReplayPrefix+r.cfg.ID.Consumer
-	}
-	msg, err := r.fetch(r.intake, stream, m.position)
-	if err != nil || !wildcard.Covers(filter, msg.Subject) || !s.election.Load().Connected() {
-		s.finish(m, notRun)
-		return false
-	}
-	msg.Time = msg.Time.UTC()
-	m.read(stream, msg)
-	return true
-}
-
-func (s *sharing) finish(m *message, o group.Outcome) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, has := s.jobs[m]; has {
-		delete(s.jobs, m)
-		m.job.Finish(o)
-	}
-}
-
-// answer tells the consumer itself about a job's message.
-func (s *sharing) answer(job *group.Request, body []byte) {
-	if strings.HasPrefix(job.Ack, pull.AckPrefix) && wildcard.Printable(job.Ack) {
-		_ = s.r.store.Conn.Publish(job.Ack, body) // the leader does so too
-	}
-}
-
-// tick keeps the jobs alive. It does so with the consumer too, so that a new leader waits for them if this one dies.
+// tick keeps the election going.
 func (s *sharing) tick() {
-	e := s.election.Load()
-	if e == nil {
-		return
-	}
-	if e.Tick(); s.term.Load() != 0 && !s.mayRun() {
-		s.verifySoon()
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Since(s.reported) < s.r.cfg.AckWait/5 || !s.r.store.Conn.IsConnected() {
-		return
-	}
-	s.reported = time.Now()
-	for m := range s.jobs {
-		m.job.Progress()
-		s.answer(m.job, pull.Progress)
+	if e := s.election.Load(); e != nil {
+		if e.Tick(); s.term.Load() != 0 && !s.mayRun() {
+			s.verifySoon()
+		}
+		s.r.jobs.tick()
 	}
 }
 
-// retire returns the jobs that have not started, and asks for no more.
+// connected reports whether the group can still count on this member.
+func (s *sharing) connected() bool {
+	e := s.election.Load()
+	return e != nil && e.Connected()
+}
+
+// retire asks for no more jobs, and returns those that have not started.
 func (s *sharing) retire() {
 	if e := s.election.Load(); e != nil {
 		e.Retire()
 	}
-	s.mu.Lock()
-	unstarted := s.r.queue.Unassign()
-	s.mu.Unlock()
-	for _, it := range unstarted {
-		s.finish(it.Value, notRun)
-	}
+	s.r.jobs.returnUnstarted(0)
 }
 
-// leave returns the jobs that wait for a manual acknowledgement, and lets the next member lead.
+// leave lets the next member lead.
 func (s *sharing) leave() {
-	s.mu.Lock()
-	left := slices.Collect(maps.Keys(s.jobs))
-	s.mu.Unlock()
-	for _, m := range left {
-		if a := m.unacked.Load(); a != nil {
-			a.withdraw(func() { s.finish(m, notRun) })
-		}
-	}
+	s.r.jobs.returnUnacknowledged()
 	if e := s.election.Load(); e != nil {
 		e.Leave()
 	}

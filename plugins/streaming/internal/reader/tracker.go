@@ -37,9 +37,10 @@ const (
 
 // tracker keeps the subscription's consumer in place, records its position, and reports what was lost.
 type tracker struct {
-	r      *Reader
-	nudge  chan struct{}
-	stream atomic.Pointer[jetstream.Stream]
+	r       *Reader
+	nudge   chan struct{}
+	stream  atomic.Pointer[jetstream.Stream]
+	letters atomic.Uint64 // dead ones of this subscription, at the last check
 
 	// Guarded by mu once the watch runs.
 	mu              sync.Mutex
@@ -106,6 +107,7 @@ func (t *tracker) check(ctx context.Context) error {
 	}
 	// The handler may be failing in this process alone.
 	if r.cfg.Key == nil && r.queue.Paused() && r.members.Any(ctx, group.Working) {
+		r.feeds.main.Load().Rest(maxWatchInterval)
 		r.feeds.handBack()
 	}
 	t.checkMapping(ctx)

@@ -55,7 +55,11 @@ func (w *workers) work(slot *atomic.Pointer[Attempt]) {
 // prepare returns the next attempt at a message, or nil if it has dealt with the message in another way.
 func (w *workers) prepare(m *message) *Attempt {
 	r := w.r
-	if m.job != nil && !r.sharing.load(m) || m.job == nil && !r.ledger.admit(m) {
+	if m.job == nil && !r.ledger.admit(m) {
+		return nil
+	}
+	if m.job != nil && !r.sharing.connected() {
+		r.jobs.finish(m, notRun)
 		return nil
 	}
 	original, err := r.whole(r.intake, m)
@@ -63,7 +67,7 @@ func (w *workers) prepare(m *message) *Attempt {
 	case err == nil:
 		return &Attempt{Context: r.life, Original: original, Number: m.record.Attempts + 1, Deliveries: m.deliveries, Replayed: m.replay, r: r, m: m}
 	case m.job != nil:
-		r.sharing.finish(m, notRun)
+		r.jobs.finish(m, notRun)
 	default:
 		r.ledger.unreadable(m, err)
 	}

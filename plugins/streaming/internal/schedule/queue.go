@@ -349,11 +349,23 @@ func (q *Queue[T]) Clear() (values []T) {
 	return values
 }
 
-// Unassign removes and returns the assigned items that have not been taken.
-func (q *Queue[T]) Unassign() []*Item[T] {
+// Unassign removes and returns the chosen ones of the assigned items that have not been taken.
+func (q *Queue[T]) Unassign(chosen func(T) bool) (values []T) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	items := q.assigned
-	q.assigned = nil
-	return items
+	q.assigned = slices.DeleteFunc(q.assigned, func(it *Item[T]) bool {
+		if !chosen(it.Value) {
+			return false
+		}
+		values = append(values, it.Value)
+		return true
+	})
+	return values
+}
+
+// Quick reports whether items take so little time that one may as well wait behind another.
+func (q *Queue[T]) Quick() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.pace < bufferTime
 }

@@ -43,3 +43,6 @@ func CreateConsumer(ctx context.Context, t jetstream.Stream, cfg jetstream.Consu
 	}
 	return c, err
 }
+
+// Lag counts the messages that a consumer has not settled.
+func Lag(c *jetstream.ConsumerInfo) uint64 { return c.NumPending + uint64(c.NumAckPending) }
