@@ -25,6 +25,7 @@ const (
 	Refused
 	Mapped
 	Order
+	Group
 	Key
 	Timers
 	Paused

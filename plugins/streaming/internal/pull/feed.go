@@ -24,12 +24,14 @@ import (
 
 const (
 	// A pull cannot be withdrawn, and Stop must see it end to keep the order.
-	// So it is brief while messages flow, and otherwise asks for only one.
-	busyPullLife = 100 * time.Millisecond
-	idlePullLife = 3 * time.Second
-	pullGrace    = time.Second
-	maxIgnored   = 2
-	maxPullBytes = 8 << 20
+	// So it is brief while messages flow, and otherwise asks for only one. A lone server
+	// notices in time that nobody waits for that one, but a cluster may not.
+	busyPullLife    = 100 * time.Millisecond
+	idlePullLife    = 3 * time.Second
+	clusterPullLife = 400 * time.Millisecond
+	pullGrace       = time.Second
+	maxIgnored      = 2
+	maxPullBytes    = 8 << 20
 )
 
 // Demand is how many messages an Owner has room for.
@@ -53,11 +55,12 @@ type Owner interface {
 type Feed struct {
 	Stream, Epoch string
 
-	conn   *natsconn.Conn
-	owner  Owner
-	health *health.Status
-	next   string // where to ask
-	inbox  *nats.Subscription
+	conn     *natsconn.Conn
+	owner    Owner
+	health   *health.Status
+	next     string // where to ask
+	inbox    *nats.Subscription
+	idleLife time.Duration
 	// disowned is set once the consumer is gone. Another may have its name,
 	// and would take an acknowledgement for its own message of that number.
 	disowned atomic.Bool
@@ -89,6 +92,9 @@ func Open(conn *natsconn.Conn, apiPrefix string, c *jetstream.ConsumerInfo, owne
 		Stream: c.Stream, Epoch: format.EpochOf(c), conn: conn, owner: owner, health: status, config: c.Config,
 		next: apiPrefix + "CONSUMER.MSG.NEXT." + c.Stream + "." + c.Name,
 		held: map[uint64]*Message{}, retrying: map[uint64]int{}, reconnects: conn.Stats().Reconnects, lastError: conn.LastError(),
+	}
+	if f.idleLife = idlePullLife; c.Cluster != nil && c.Cluster.Name != "" {
+		f.idleLife = clusterPullLife
 	}
 	f.gaps.Store(1) // nothing is known yet
 	if f.inbox, err = conn.Subscribe(conn.NewInbox(), f.receive); err != nil {
@@ -158,7 +164,7 @@ func (f *Feed) pull() {
 		if f.owed > 0 {
 			return
 		}
-		room, life = 1, idlePullLife
+		room, life = 1, f.idleLife
 	}
 	limits := &f.config
 	room, life = min(room, cmp.Or(limits.MaxRequestBatch, room)), min(life, cmp.Or(limits.MaxRequestExpires, life))

@@ -81,9 +81,9 @@ func (f *Feed) Stop(ctx context.Context) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.stopped = true
-		return f.owed > 0 && f.flowing && !f.disowned.Load()
+		return f.owed > 0 && (f.flowing || f.idleLife == clusterPullLife) && !f.disowned.Load()
 	}
-	for end := time.Now().Add(stopTime / 2); open() && f.conn.IsConnected() && time.Now().Before(end); {
+	for end := time.Now().Add(stopTime * 3 / 4); open() && f.conn.IsConnected() && time.Now().Before(end); {
 		if !fault.Sleep(ctx, time.Millisecond) {
 			break
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/fault"
+	"github.com/patchbay-go/patchbay/plugins/streaming/internal/format"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/group"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/health"
 )
@@ -26,6 +27,7 @@ type sharing struct {
 	election atomic.Pointer[group.Election]
 	term     atomic.Int64  // while this member leads
 	doubt    chan struct{} // the feed may lack a message
+	heard    time.Time     // the last tick at which all was well
 }
 
 // mayRun reports whether the leader can start a message: it has all that are unsettled, and so knows each key's first.
@@ -94,7 +96,7 @@ func (s *sharing) lead(e *group.Election, term int64) error {
 	s.term.Store(0)
 	cancel()
 	r.queue.Wake()
-	r.feeds.stop(r.intake)
+	r.feeds.stop(r.life)
 	helpers.Wait()
 	for r.queue.Running() > 0 && r.active() {
 		fault.Sleep(r.intake, turnPoll)
@@ -188,7 +190,19 @@ func (s *sharing) tick() {
 			s.verifySoon()
 		}
 		s.r.jobs.tick()
+		s.checkHeard()
 	}
+}
+
+// checkHeard fails health if the member's heartbeats do not come back although its connection is up.
+func (s *sharing) checkHeard() {
+	var err error
+	if r := s.r; s.heard.IsZero() || s.connected() || !r.store.Conn.IsConnected() {
+		s.heard = time.Now()
+	} else if time.Since(s.heard) > min(r.cfg.AckWait, fault.RequestTime) {
+		err = fmt.Errorf("it cannot reach its group; may this user publish and subscribe to %s>?", format.MembersPrefix)
+	}
+	s.r.cfg.Health.Set(health.Group, err)
 }
 
 // connected reports whether the group can still count on this member.

@@ -128,7 +128,8 @@ func (s *Store) ensureOwn(ctx context.Context, subject string) (*Stream, error) 
 // upgrade gives a stream that an earlier release or server made what it lacks. If that is refused, the stream works as it did.
 func (s *Store) upgrade(ctx context.Context, found jetstream.Stream, want jetstream.StreamConfig) jetstream.Stream {
 	cfg := found.CachedInfo().Config
-	if !IsOurs(&cfg) || want.SubjectTransform == nil || slices.Equal(cfg.Subjects, want.Subjects) {
+	lacksTTL := want.AllowMsgTTL && !cfg.AllowMsgTTL && s.Conn.CanTrace() // both came with nats-server 2.11
+	if !IsOurs(&cfg) || want.SubjectTransform == nil || slices.Equal(cfg.Subjects, want.Subjects) && !lacksTTL {
 		return found
 	}
 	ctx, cancel := context.WithTimeout(ctx, optionalTime)

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -63,9 +64,11 @@ func (t *Timers) Stop(ctx context.Context) {
 	if t.news != nil {
 		_ = t.news.Unsubscribe() // fails only if the connection is closed
 	}
+	var stopping sync.WaitGroup
 	for _, m := range t.list() {
-		m.stop(ctx)
+		stopping.Go(func() { m.stop(ctx) })
 	}
+	stopping.Wait()
 }
 
 func (t *Timers) list() (list []*mover) {
@@ -155,18 +158,22 @@ func (t *Timers) tick() {
 }
 
 func (t *Timers) watch() {
-	for {
+	for interval := checkInterval; ; {
 		select {
 		case <-t.life.Done():
 			return
 		case <-t.nudge:
-		case <-time.After(checkInterval):
+		case <-time.After(interval):
 		}
 		ctx, cancel := context.WithTimeout(t.life, fault.RequestTime)
-		if err := t.check(ctx); err != nil && len(t.list()) > 0 && t.life.Err() == nil && !fault.Transient(err) {
+		lastError := t.store.Conn.LastError()
+		err := t.check(ctx)
+		cancel()
+		if denied := t.store.Conn.DeniedSince(&lastError); denied != nil && strings.HasSuffix(denied.Subject, format.TimerStream) {
+			interval = time.Hour // a host need not have the right to use timers
+		} else if interval = checkInterval; err != nil && len(t.list()) > 0 && t.life.Err() == nil && !fault.Transient(err) {
 			t.health.Warn("the timers cannot be checked", "error", err)
 		}
-		cancel()
 		fault.Sleep(t.life, fault.RetryPause)
 	}
 }
