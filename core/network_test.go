@@ -57,3 +57,17 @@ func TestReplicasThatStartTogetherFindEachOther(t *testing.T) {
 		})
 	}
 }
+
+func TestFirstCallsToManySubjectsDoNotWaitForEachOther(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.Host(t, "users", says("topic:user.*", "found"))
+	link := s.Link(t)
+	caller := link.Host(t, "caller")
+	link.Delay(100 * time.Millisecond) // one after another, they would outlast their deadline
+	together(60, func(i int) {
+		_, err := ask(caller, name("topic:user.", i), nil)
+		assert.NoError(t, err)
+	})
+	link.Delay(0)
+}

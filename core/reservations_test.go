@@ -27,9 +27,12 @@ func TestAStoredReservationOutlivesEveryHostAndTheServer(t *testing.T) {
 		s := patchbaytest.NewServer(t)
 		stop(t, s.Host(t, "tax-de", says(special, "DE")))
 		s.Restart()
+		entries, err := s.Host(t, "operator").Table(t.Context(), ">")
+		require.NoError(t, err)
+		require.Len(t, entries, 1)
 		tax := s.Host(t, "tax", says(general, "any"))
 		requireReserved(t, tax)
-		_, err := ask(tax, german, nil)
+		_, err = ask(tax, german, nil)
 		require.ErrorContains(t, err, "routes retire")
 
 		require.NoError(t, tax.Retire(t.Context(), special))

@@ -59,7 +59,7 @@ func TestDiscoverReadsHostsAndPlainServices(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"an answer to $SRV.INFO.plain could not be read"}, warnings)
 	require.Len(t, services, 1)
-	assert.Equal(t, []discovery.Route{{RouteInfo: core.RouteInfo{Topic: "echo", Queue: "q"}}}, services[0].Routes)
+	assert.Equal(t, []discovery.Route{{RouteInfo: core.RouteInfo{Topic: "echo", Queue: "q", Weight: 100}}}, services[0].Routes)
 }
 
 func TestDiscoverReportsADeniedQuestion(t *testing.T) {

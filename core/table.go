@@ -50,9 +50,17 @@ func (h *Host) follow(ctx context.Context, topic string) (done func(), _ error) 
 	return done, nil
 }
 
+// survey is follow for someone who wants to see reserved routes too.
+func (h *Host) survey(ctx context.Context, topic string) (done func(), err error) {
+	if done, err = h.follow(ctx, topic); err == nil && h.nats != nil {
+		_ = natsconn.Within(ctx, func() error { h.nats.Gossip.LoadIfUnserved(ctx, topic); return nil }) // the store logs its failures
+	}
+	return done, err
+}
+
 // Table lists the actions on all hosts whose topic overlaps topic, the most specific first.
 func (h *Host) Table(ctx context.Context, topic string) (entries []Entry, err error) {
-	done, err := h.follow(ctx, topic)
+	done, err := h.survey(ctx, topic)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +136,7 @@ func (h hostDriver) Explain(ctx context.Context, text string, in any) (verdicts 
 	if failure != nil {
 		return nil, failure
 	}
-	done, err := h.follow(ctx, m.Topic)
+	done, err := h.survey(ctx, m.Topic)
 	if err != nil {
 		return nil, err
 	}

@@ -101,6 +101,44 @@ func (c *Conn) CheckOnce(ctx context.Context, try func() error, subjects ...stri
 	return err
 }
 
+// CheckEach runs publish once, and says for each subject that it returns whether the server
+// has denied it. Unless one is denied, that takes one round trip.
+func (c *Conn) CheckEach(ctx context.Context, publish func() []string) (denials map[string]*Denied, err error) {
+	c.checking.Lock()
+	defer c.checking.Unlock()
+	mark := c.LastError()
+	subjects := publish()
+	if len(subjects) == 0 {
+		return nil, nil
+	}
+	if err := c.Sync(ctx); err != nil {
+		return nil, err
+	}
+	denials = map[string]*Denied{}
+	last := c.DeniedSince(&mark)
+	hidden := last != nil // by the last violation, which is all that the connection keeps
+	if hidden && slices.Contains(subjects, last.Subject) {
+		denials[last.Subject] = last
+	}
+	for _, subject := range subjects {
+		if _, known := denials[subject]; known {
+			continue
+		}
+		var denied *Denied
+		if hidden {
+			// A server checks the subject first, and then drops any message with this reply subject.
+			if err := errors.Join(c.PublishRequest(subject, "_R_.probe", nil), c.Sync(ctx)); err != nil {
+				return denials, err
+			}
+			if denied = c.DeniedSince(&mark); denied != nil && denied.Subject != subject {
+				denied = nil
+			}
+		}
+		denials[subject] = denied
+	}
+	return denials, nil
+}
+
 func (c *Conn) check(ctx context.Context, lock sync.Locker, try func() error, subjects []string) (unsure bool, err error) {
 	lock.Lock()
 	defer lock.Unlock()

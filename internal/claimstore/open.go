@@ -51,7 +51,12 @@ func (s *Store) use(ctx context.Context, do func() error) error {
 	}
 	// Without a leader nobody can say whether the bucket exists, but its replicas still answer reads.
 	if err == nil || passes(err) {
-		if err = do(); err == nil {
+		err = do()
+		// The subjects of a new bucket take a moment to reach other servers.
+		for until := clock.Now() + time.Second; errors.Is(err, nats.ErrNoResponders) && clock.Now() < until; err = do() {
+			s.Conn.Settle(ctx)
+		}
+		if err == nil {
 			s.health.pause.Store(0)
 			return nil
 		}

@@ -117,6 +117,13 @@ func (g *Gossip) checkHolders(ctx context.Context, p *pattern.Pattern) {
 	g.await(ctx, x, patience, func() bool { return len(unheard()) == 0 }, x.signal)
 }
 
+// LoadIfUnserved reads a followed topic's stored claims, if no host is there to pass them on.
+func (g *Gossip) LoadIfUnserved(ctx context.Context, topic string) {
+	if wildcard.Has(topic) || locked(g, func() bool { return len(g.members.Get(topic)) == 0 }) {
+		g.load(ctx, topic)
+	}
+}
+
 // load reads a followed topic's stored claims, once. The store logs its own failures.
 func (g *Gossip) load(ctx context.Context, topic string) (found bool) {
 	w := locked(g, func() *topicWatch { return g.watches.Get(topic) })

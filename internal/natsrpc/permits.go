@@ -85,32 +85,39 @@ func (ps *permits) write(p *parcel) error {
 	return ps.conn.PublishMsg(&nats.Msg{Subject: p.subject, Reply: p.reply, Header: p.header, Data: p.data})
 }
 
-// check sends the parcels that wait.
+// check sends the parcels that wait, all within one round trip.
 func (ps *permits) check(ctx context.Context, parcels []*parcel) {
-	for _, p := range parcels {
-		ps.mu.Lock()
-		v := ps.verdicts[p.subject]
-		was := *v
-		ps.mu.Unlock()
-		var err error
-		switch now := clock.Now(); {
-		case now >= p.expires:
-		case was.allowed:
-			err = ps.write(p)
-		case now < was.until:
-			err = was.denial
-		default:
-			outcome := ps.conn.CheckOnce(ctx, func() error { err = ps.write(p); return err }, p.subject)
-			if was.allowed = outcome == nil; natsconn.IsDenied(outcome) {
-				err, was.denial, was.until = outcome, outcome, clock.Now()+denialLife
+	failed := make([]error, len(parcels))
+	verdicts, err := ps.conn.CheckEach(ctx, func() (unsure []string) {
+		for i, p := range parcels {
+			ps.mu.Lock()
+			v := *ps.verdicts[p.subject]
+			ps.mu.Unlock()
+			switch now := clock.Now(); {
+			case now >= p.expires:
+			case now < v.until:
+				failed[i] = v.denial
+			default:
+				if failed[i] = ps.write(p); failed[i] == nil && !v.allowed {
+					unsure = append(unsure, p.subject)
+				}
 			}
 		}
-		if err != nil {
-			ps.notSent(p, err)
-		}
+		return unsure
+	})
+	for i, p := range parcels {
+		denial, judged := verdicts[p.subject]
 		ps.mu.Lock()
-		*v, ps.everDenied = verdict{v.waiting - 1, was.allowed, was.denial, was.until}, ps.everDenied || was.denial != nil
+		v := ps.verdicts[p.subject]
+		if v.waiting--; denial != nil {
+			v.denial, v.until, ps.everDenied, failed[i] = denial, clock.Now()+denialLife, true, denial
+		} else if judged && err == nil {
+			v.allowed = true
+		}
 		ps.mu.Unlock()
+		if failed[i] != nil {
+			ps.notSent(p, failed[i])
+		}
 	}
 }
 
