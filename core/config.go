@@ -54,6 +54,9 @@ type Config struct {
 	// EventTokens sends the token of the call that a handler serves with every event
 	// that it publishes. Otherwise only events with ForwardToken carry it.
 	EventTokens bool
+	// TapBodies lets a tap that asks for them see the payloads, results and error
+	// messages of this host's routes. Tokens are masked even then.
+	TapBodies bool
 	// ForgetReservations keeps reservations out of JetStream. They then last only
 	// as long as some host or caller of the topic remembers them.
 	ForgetReservations bool

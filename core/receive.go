@@ -10,6 +10,9 @@ func (h hostDriver) Receive(m driver.Message, to driver.Address) (mine bool) {
 	if m.Reach == 0 {
 		m.Reach = driver.Actions | driver.Listeners
 	}
+	if h.tapped(&m) {
+		h.taps.remote.Arrive(&m)
+	}
 	mine, err := true, h.check(&m)
 	switch {
 	case err != nil:
@@ -21,7 +24,7 @@ func (h hostDriver) Receive(m driver.Message, to driver.Address) (mine bool) {
 		mine, err = h.dispatch(&m, to)
 	}
 	if err != nil {
-		h.refuse(&m, to, err)
+		h.refuse(&m, to, err, "")
 	}
 	return mine
 }
@@ -66,10 +69,10 @@ func outranks(row *table.Row, text string) bool {
 	return row != nil && err == nil && pattern.Compare(row.Pattern, other) < 0
 }
 
-// refuse answers a message that no route has counted.
-func (h *Host) refuse(m *driver.Message, to driver.Address, err *Error) {
+// refuse answers a message that no route has admitted. The route is the pattern that it was meant for, if any.
+func (h *Host) refuse(m *driver.Message, to driver.Address, err *Error, route string) {
 	if h.taps.on() {
-		h.taps.show(driver.Call{Served: true, Message: *m, Reply: driver.Reply{Err: err}, Instance: h.ID()})
+		h.taps.show(driver.Call{Served: true, Message: *m, Reply: driver.Reply{Err: err}, Pattern: route, Instance: h.ID()})
 	}
 	if to.Responder == nil {
 		h.log.warn("event failed", "topic", m.Topic, "error", err)

@@ -121,7 +121,7 @@ func (h *Host) open(ctx context.Context) error {
 	defer cancel()
 	err := h.serve(serving, h.Routes())
 	if err == nil && h.nats != nil {
-		err = h.changeTransport(serving, func() error { return h.nats.Present(serving) })
+		err = h.changeTransport(serving, func() error { return h.present(serving) })
 	}
 	h.routes.change.Unlock()
 	if err != nil {
