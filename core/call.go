@@ -17,6 +17,7 @@ type call struct {
 	req         Request
 	to          driver.Address
 	meta        driver.Meta
+	mark        string          // of its message
 	parent      context.Context // of its message, or nil
 	replyHeader nats.Header
 	timed       atomic.Pointer[timedContext]

@@ -56,7 +56,7 @@ func (r *relayed) Run(time.Duration) (time.Duration, bool) {
 	}
 	reply := driver.Reply{Err: errNotRun(context.Canceled)}
 	if ctx.Err() == nil {
-		reply = h.route(ctx, &r.m, origin{accepted: true, relayed: true}, "")
+		reply = h.passOn(ctx, &r.m)
 	}
 	if reply.Err.Same(driver.ErrCanceled) && h.life.state.Load() >= closed {
 		reply.Err = ErrUnavailable.Withf("service %q, which relayed the call, is stopping", h.Name())

@@ -29,7 +29,7 @@ func weigh(m *driver.Message) int32 {
 func (r *Route) offer(m *driver.Message, to driver.Address, topic pattern.TopicField, class class) bool {
 	outcome, err := r.admit(m, to, topic, class)
 	if err != nil {
-		r.host.refuse(m, to, err)
+		r.host.refuse(m, to, err, r.pattern.String())
 	}
 	return outcome != queue.Closed
 }
@@ -47,7 +47,7 @@ func (r *Route) admit(m *driver.Message, to driver.Address, topic pattern.TopicF
 		e.NotRun = true
 		return queue.Full, e
 	}
-	c := &call{to: to, meta: m.Meta, parent: m.Context, depth: max(m.Depth, 1), chain: m.Chain, class: class}
+	c := &call{to: to, meta: m.Meta, mark: m.Mark, parent: m.Context, depth: max(m.Depth, 1), chain: m.Chain, class: class}
 	c.req = Request{
 		Kind: m.Kind, InProcess: m.Reach.Has(driver.LocalRoutes), Unsampled: m.Unsampled, Topic: m.Topic, Pattern: r.pattern.String(),
 		Body: r.bodyOf(m, topic), Header: m.Header, Reply: m.Reply, Route: r, call: c, deadline: m.Deadline,
@@ -192,7 +192,10 @@ func (c *call) finish(reply driver.Reply, took time.Duration) {
 	r.count(took, reply.Err)
 	c.end()
 	if r.host.taps.on() {
-		m := driver.Message{Kind: req.Kind, Topic: req.Topic, Body: req.Body, Header: req.Header, Meta: c.meta, Depth: c.depth}
+		m := driver.Message{Kind: req.Kind, Topic: req.Topic, Body: req.Body, Header: req.Header, Meta: c.meta, Depth: c.depth, Mark: c.mark}
+		if req.InProcess {
+			m.Reach = everywhere
+		}
 		r.host.taps.show(driver.Call{Served: true, Message: m, Reply: reply, Pattern: req.Pattern, Instance: r.host.ID(), Took: took})
 	}
 	c.logEnd(reply.Err, took)

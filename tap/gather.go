@@ -28,8 +28,8 @@ type gatherer struct {
 }
 
 type edgeKey struct {
-	caller, service, route, kind string
-	publish                      bool
+	caller, callerRoute, service, route, kind string
+	publish                                   bool
 }
 
 // views is what has been reported of one call.
@@ -47,7 +47,7 @@ func newGatherer(f Filter) gatherer {
 func (g *gatherer) add(r *protocol.Report, now time.Duration) {
 	g.skipped, g.lost = g.skipped+r.Skipped, g.lost+r.Lost
 	for _, e := range r.Edges {
-		key := edgeKey{e.Caller, e.Service, e.Route, e.Kind, e.Publish}
+		key := edgeKey{e.Caller, e.CallerRoute, e.Service, e.Route, e.Kind, e.Publish}
 		if sum := g.edges[key]; sum != nil {
 			sum.Add(e)
 		} else if len(g.edges) < maxWaiting {

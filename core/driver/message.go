@@ -32,6 +32,8 @@ type Message struct {
 	// RelayedFor is the pattern that another host passed the call on for. The
 	// call moves on only to a more specific one, so it cannot circle.
 	RelayedFor string
+	// Mark names the call and its caller while someone taps its topic. A Transport may drop it.
+	Mark string
 	// Depth is how deep the call is nested, from 1. With 0, it is not nested.
 	Depth uint8
 	// Named is how many of the body's first fields are the act's pattern. The rest cannot divert the call.

@@ -126,7 +126,7 @@ func (span *Span) attach(m *driver.Message) {
 func (span *Span) End(err *driver.Error) {
 	own := err != nil && len(err.Hops) == 0 && err.Unwrap() != nil // one that came in a reply wraps nothing
 	c := seen{
-		edge: edge{topic: span.topic, route: span.Route, caller: span.mark.caller(), service: span.Service, kind: span.kind, cmd: span.Cmd},
+		edge: edge{topic: span.topic, route: span.Route, caller: span.mark.caller(), callerRoute: span.Parent.Route, service: span.Service, kind: span.kind, cmd: span.Cmd},
 		side: span.side, mark: span.mark, parent: span.Parent, trace: span.trace, local: span.Local, err: err, end: clock.Now(),
 		counted: span.counts || span.open && own,
 	}

@@ -26,9 +26,15 @@ const (
 type budget struct{ spentUntil atomic.Int64 }
 
 func (b *budget) take(now time.Duration) bool {
-	until := time.Duration(b.spentUntil.Load())
-	return until < now+sampleBurst*sampleEvery && b.spentUntil.CompareAndSwap(int64(until), int64(max(until, now)+sampleEvery)) ||
-		until != time.Duration(b.spentUntil.Load()) && b.take(now)
+	for {
+		until := time.Duration(b.spentUntil.Load())
+		if until >= now+sampleBurst*sampleEvery {
+			return false
+		}
+		if b.spentUntil.CompareAndSwap(int64(until), int64(max(until, now)+sampleEvery)) {
+			return true
+		}
+	}
 }
 
 // session is one client's tap.
@@ -157,6 +163,7 @@ func (s *session) reports() map[string]*Report {
 	for e, t := range tallies {
 		if t.Calls > 0 {
 			t.Caller, t.Service, t.Route, t.Kind, t.Publish = e.caller, e.service, e.routeName(), e.kind.String(), e.publish
+			t.CallerRoute = e.callerRoute
 			r := on(e.topic)
 			r.Edges, r.Skipped = append(r.Edges, t.Edge), r.Skipped+t.skipped
 		}

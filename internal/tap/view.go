@@ -12,9 +12,9 @@ import (
 
 // edge is what calls are counted by.
 type edge struct {
-	topic, route, cmd, caller, service string
-	kind                               driver.Kind
-	publish                            bool
+	topic, route, cmd, caller, callerRoute, service string
+	kind                                            driver.Kind
+	publish                                         bool
 }
 
 // routeName stands in for an unknown route. It leaves out the act's other fields, which are part of the payload.
@@ -46,7 +46,7 @@ type seen struct {
 func (c *seen) view(self driver.Instance, bodies bool) View {
 	v := View{Side: c.side, Counted: c.counted, Last: c.last, Call: traffic.Call{
 		ID: c.mark.id(), Root: c.mark.root(), Trace: c.trace, Whole: c.mark.has(sampled), Start: clock.Time(c.end - c.took), Took: c.took,
-		Kind: c.kind.String(), Caller: c.caller, Topic: c.topic, Route: c.routeName(), Service: c.service, Local: c.local, Publish: c.publish,
+		Kind: c.kind.String(), Caller: c.caller, CallerRoute: c.callerRoute, Topic: c.topic, Route: c.routeName(), Service: c.service, Local: c.local, Publish: c.publish,
 	}}
 	if parent := mark(c.parent.Mark); parent.usable() {
 		v.Parent = parent.servedID(c.parent.Kind, self.ID, c.parent.Route)
@@ -78,7 +78,7 @@ func failureOf(err *driver.Error) *traffic.Failure {
 	f := &traffic.Failure{Code: err.Code, Name: clip(err.Name, 128), Refused: err.NotRun}
 	if len(err.Hops) > 0 {
 		f.Origin = err.Hops[0].Service
-	} else if err.Same(driver.ErrUnavailable) && err.NotRun && err.Unwrap() != nil {
+	} else if err.Same(driver.ErrUnavailable) && err.NotRun {
 		f.Message = clip(err.Message, 512)
 	}
 	return f

@@ -33,7 +33,7 @@ const (
 
 // Version is what a host announces that it can read. A reader cannot skip a field
 // that it does not know, so a frame has only the fields of its reader's version.
-// Version 1 added Named, Chain, TimedCalls and Controls.
+// Version 1 added Named, Chain, Mark, TimedCalls and Controls.
 const Version = 1
 
 // Overhead is the most that a frame or Patchbay's headers add to a call's Size.
@@ -57,6 +57,7 @@ const (
 	flagOnly
 	flagNamed
 	flagChain
+	flagMark
 )
 
 // Size returns a message's size without Overhead, in either wire form.
@@ -70,6 +71,9 @@ func Size(m *driver.Message) int {
 	}
 	if m.Chain != 0 {
 		n += 40
+	}
+	if m.Mark != "" {
+		n += 20 + len(m.Mark)
 	}
 	if m.Kind != (driver.Kind{}) && kindCode(m.Kind) == namedKind {
 		n += 32 + len(m.Kind.String())
@@ -101,6 +105,9 @@ func AppendCall(dst []byte, id uint64, m *driver.Message, now time.Duration, ver
 	}
 	if m.Chain != 0 && version >= 1 {
 		flags |= flagChain
+	}
+	if m.Mark != "" && version >= 1 {
+		flags |= flagMark
 	}
 	return appendFrame(dst, flags, Head{id, kindCode(m.Kind), m.Deadline - now}, m)
 }
@@ -136,6 +143,9 @@ func appendFrame(dst []byte, flags byte, head Head, m *driver.Message) []byte {
 	}
 	if flags&flagChain != 0 {
 		dst = binary.AppendUvarint(dst, m.Chain)
+	}
+	if flags&flagMark != 0 {
+		dst = appendSized(dst, m.Mark)
 	}
 	if flags&flagExtras != 0 {
 		dst = appendSized(appendSized(appendSized(dst, m.Meta), m.RelayedFor), m.Reply)
@@ -215,6 +225,9 @@ func (r *Reader) Next(head *Head, m *driver.Message) bool {
 	}
 	if flags&flagChain != 0 {
 		m.Chain = r.number()
+	}
+	if flags&flagMark != 0 {
+		m.Mark = string(r.sized())
 	}
 	if flags&flagExtras != 0 {
 		m.Meta, m.RelayedFor, m.Reply = driver.Meta(r.sized()), string(r.sized()), string(r.sized())

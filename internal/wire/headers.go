@@ -50,6 +50,9 @@ func CallHeader(m *driver.Message, now time.Duration) (h nats.Header) {
 	if m.Chain != 0 {
 		set(headerChain, strconv.FormatUint(m.Chain, 16))
 	}
+	if m.Mark != "" {
+		set(headerMark, m.Mark)
+	}
 	if m.Meta != "" {
 		set(HeaderMeta, string(m.Meta))
 	}
@@ -64,6 +67,8 @@ func ReadCall(m *driver.Message, msg *nats.Msg) (err error) {
 		switch value := msg.Header.Get(key); key {
 		case HeaderMeta:
 			m.Meta = driver.Meta(value)
+		case headerMark:
+			m.Mark = value
 		case HeaderDepth:
 			m.Depth, err = smallNumber(key, value)
 		case headerNamed:

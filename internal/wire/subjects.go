@@ -23,6 +23,7 @@ const (
 
 	headerChain    = "Patchbay-Chain"
 	headerKindName = "Patchbay-Kind-Name"
+	headerMark     = "Patchbay-Mark"
 	headerNamed    = "Patchbay-Named"
 )
 

@@ -24,7 +24,9 @@ type Call struct {
 	Kind string `json:"kind"`
 	// Caller is the calling service. It is "" for a stored message, and for a client that does not answer the tap.
 	Caller string `json:"caller,omitempty"`
-	Topic  string `json:"topic"`
+	// CallerRoute is the route whose handler made the call, if the caller reported one.
+	CallerRoute string `json:"callerRoute,omitempty"`
+	Topic       string `json:"topic"`
 	// Route is the route's pattern. For a call that reached none, it has the topic and at most the cmd.
 	Route string `json:"route"`
 	// Service and Instance served the call, as far as that is known.
@@ -59,11 +61,12 @@ type Failure struct {
 
 // Edge counts the calls from one service to one route. It includes those that sampling leaves out.
 type Edge struct {
-	// Caller, Route, Kind and Publish are as in Call.
-	Caller  string `json:"caller,omitempty"`
-	Route   string `json:"route"`
-	Kind    string `json:"kind"`
-	Publish bool   `json:"publish,omitempty"`
+	// Caller, CallerRoute, Route, Kind and Publish are as in Call.
+	Caller      string `json:"caller,omitempty"`
+	CallerRoute string `json:"callerRoute,omitempty"`
+	Route       string `json:"route"`
+	Kind        string `json:"kind"`
+	Publish     bool   `json:"publish,omitempty"`
 	// Service holds the route, or held it and is down. It is "" if none or several are known.
 	Service string `json:"service,omitempty"`
 
