@@ -11,6 +11,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/plugins/validate/internal/screen"
 	"github.com/patchbay-go/patchbay/schema"
 )
 
@@ -18,6 +19,7 @@ import (
 type checker struct {
 	compiled *jsonschema.Schema
 	text     string
+	screen   *screen.Screen // nil if it cannot help
 }
 
 func compileText(text []byte) (*checker, error) {
@@ -51,7 +53,14 @@ func compile(s schema.Schema) (*checker, error) {
 		return nil, fmt.Errorf("not a usable JSON Schema: %w", err)
 	}
 	text, err := json.Marshal(s)
-	return &checker{compiled, string(text)}, err
+	c := &checker{compiled: compiled, text: string(text)}
+	// What a dynamic reference means depends on the whole schema, so no part can be judged alone.
+	if !strings.Contains(c.text, `"$dynamicRef"`) && !strings.Contains(c.text, `"$recursiveRef"`) {
+		c.screen = screen.New(compiled, MaxDepth, func(part *jsonschema.Schema, value []byte) bool {
+			return len((&checker{compiled: part}).explain(value, patternFields{}, "")) == 0
+		})
+	}
+	return c, err
 }
 
 // patternFields is what a schema has to know of the fields that a route's pattern adds to its messages.
@@ -87,6 +96,14 @@ func (p patternFields) adjust(message map[string]any, topic string) {
 }
 
 func (c *checker) check(body []byte, fields patternFields, topic string) []Problem {
+	if c.screen.Passes(body, fields.undeclared, topic) {
+		return nil
+	}
+	return c.explain(body, fields, topic)
+}
+
+// explain is the full check, by the schema library. It takes many times as long as the screen.
+func (c *checker) explain(body []byte, fields patternFields, topic string) []Problem {
 	value, problems := decode(body)
 	if len(problems) > 0 {
 		return problems
