@@ -31,6 +31,7 @@ type Config struct {
 	MaxViewers      int               `json:"max_viewers" default:"20000" doc:"Viewers of all feeds together. Past it, a viewer gets 429."`
 	Timeout         time.Duration     `json:"timeout" default:"the host's" doc:"Deadline of each act."`
 	IOTimeout       time.Duration     `json:"io_timeout" default:"30s" doc:"Time that a client has to send its request, and to take a reply or an event."`
+	StopDelay       time.Duration     `json:"stop_delay" doc:"How long a stopping gateway goes on serving, while load balancers notice that the host is not ready."`
 	Metadata        map[string]string `json:"metadata" doc:"HTTP headers to pass on, each with its metadata key. Clients can put anything in them."`
 	ResponseHeaders []string          `json:"response_headers" doc:"Reply headers to pass on to clients, beside Location and other common ones."`
 	CORS            CORS              `json:"cors" doc:"Access for pages of other origins."`
@@ -84,7 +85,7 @@ func (c Config) withDefaults() (Config, error) {
 	_, _, err := net.SplitHostPort(c.Address)
 	note(err != nil && c.Address != Off, "the address %q is not of the form 127.0.0.1:8080, or off", c.Address)
 	note(c.OpenAPI != Off && c.OpenAPI[0] != '/', "openapi must be a path that starts with /, or off")
-	note(min(c.MaxBody, c.MaxUpload) < 0 || c.MaxViewers < 0 || min(c.Timeout, c.IOTimeout, c.CORS.MaxAge) < 0, "sizes and times cannot be negative")
+	note(min(c.MaxBody, c.MaxUpload) < 0 || c.MaxViewers < 0 || min(c.Timeout, c.IOTimeout, c.StopDelay, c.CORS.MaxAge) < 0, "sizes and times cannot be negative")
 	note((c.CertFile == "") != (c.KeyFile == ""), "cert_file and key_file go together")
 	note(c.MaxBuffered < max(2*c.MaxBody, 1<<20), "max_buffered must be at least 1MiB, and twice max_body")
 	for i, name := range c.Hosts {

@@ -67,7 +67,11 @@ func (g *Gateway) problemOf(rt *route, err error) *problem {
 	}
 	switch {
 	case status >= http.StatusInternalServerError:
-		g.warn(rt, "request failed", "status", status, "name", e.Name, "error", e)
+		args := []any{"status", status, "name", e.Name, "error", e}
+		if !own { // the first hop is where the error began, also behind nested calls
+			args = append(args, "failed_service", e.Hops[0].Service, "failed_instance", e.Hops[0].Instance, "failed_pattern", e.Hops[0].Pattern)
+		}
+		g.warn(rt, "request failed", args...)
 	case slices.ContainsFunc(internalErrors, e.Same):
 	case e.Same(core.ErrInvalid):
 		p.Name, p.Detail, p.Details = e.Name, programText.ReplaceAllString(e.OwnMessage(), "$1$2$3"), e.Details

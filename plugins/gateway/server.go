@@ -116,11 +116,22 @@ func (s *server) count(_ net.Conn, state http.ConnState) {
 	}
 }
 
-func (g *Gateway) close(ctx context.Context) error {
-	grace := streamGrace
+// withinHalf shortens a wait so that it leaves half of the context's time for what follows.
+func withinHalf(ctx context.Context, wait time.Duration) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
-		grace = min(grace, time.Until(deadline)/2)
+		return min(wait, time.Until(deadline)/2)
 	}
+	return wait
+}
+
+func (g *Gateway) close(ctx context.Context) error {
+	if g.cfg.StopDelay > 0 {
+		select {
+		case <-time.After(withinHalf(ctx, g.cfg.StopDelay)):
+		case <-ctx.Done():
+		}
+	}
+	grace := withinHalf(ctx, streamGrace)
 	defer g.endBackground()
 	defer g.endStreams()
 	defer time.AfterFunc(grace, g.endStreams).Stop()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -130,4 +132,33 @@ func TestHTTPS(t *testing.T) {
 	h, err := core.New(core.Config{})
 	require.NoError(t, err)
 	assert.ErrorContains(t, exposing(cfg)(h), string(cfg.KeyFile), "checking the settings finds it")
+}
+
+func TestAStoppingGatewayServesForItsStopDelay(t *testing.T) {
+	t.Parallel()
+	c := clientOf(t, patchbaytest.Host(t, named(rate), exposing(gateway.Config{Routes: rateRoute, StopDelay: time.Hour})))
+	ctx, hurry := context.WithCancel(t.Context())
+	var stopping sync.WaitGroup
+	stopping.Go(func() { _ = c.host.Stop(ctx) })
+	require.Eventually(t, func() bool { return c.host.Health(t.Context())[0].Err != nil }, patience, tick)
+	for range 20 {
+		assert.Equal(t, http.StatusOK, c.raw(c.dial(), "\r\n"))
+	}
+	hurry()
+	stopping.Wait()
+}
+
+func TestTheLogNamesTheServiceThatFailed(t *testing.T) {
+	t.Parallel()
+	s := patchbaytest.NewServer(t, patchbaytest.NoJetStream())
+	s.Host(t, "ledger", adds("topic:ledger", func(context.Context, *core.Request) (any, error) { return nil, errors.New("disk full") }))
+	s.Host(t, "tax", func(h *core.Host) error {
+		return adds(rate, func(ctx context.Context, _ *core.Request) (any, error) {
+			return nil, h.Act(ctx, "topic:ledger", nil, nil)
+		})(h)
+	})
+	var log record
+	c := clientOf(t, patchbaytest.Start(t, core.Config{Conn: s.Connect(t), Logger: log.logger()}, exposing(gateway.Config{Routes: rateRoute})))
+	assert.Equal(t, http.StatusInternalServerError, c.do("POST /rate", "").status)
+	assert.Condition(t, log.has("failed_service=ledger"))
 }
