@@ -52,12 +52,12 @@ func TestAct(t *testing.T) {
 		assert.Empty(t, p.err.String())
 	}
 	for want, args := range map[string][]string{
-		"prog: not found":                        {"topic:echo"},
-		"prog: unavailable":                      {"topic:nobody"},
-		"prog: invalid":                          {"topic:echo,cmd:say", "{"},
-		"standard input is empty":                {"topic:echo,cmd:say", "-"},
-		"prog: no\\x1b[2J\ndetails: [1]\n":       {"topic:echo,cmd:say,fail:true"},
-		`{"error":{"code":409,"name":"Conflict"`: {"topic:echo,cmd:say,fail:true", "--json"},
+		"prog: not found":         {"topic:echo"},
+		"prog: unavailable":       {"topic:nobody"},
+		"prog: invalid":           {"topic:echo,cmd:say", "{"},
+		"standard input is empty": {"topic:echo,cmd:say", "-"},
+		"prog: no\\x1b[2J\ndetails: [1]\n  from topic:echo,cmd:say (service echo, instance ": {"topic:echo,cmd:say,fail:true"},
+		`{"error":{"code":409,"name":"Conflict"`:                                             {"topic:echo,cmd:say,fail:true", "--json"},
 	} {
 		p := execute(t, nil, append([]string{"act"}, args...)...)
 		assert.Contains(t, p.exits(1), want)
@@ -163,15 +163,16 @@ func TestRoutes(t *testing.T) {
 	var routes []survey.Route
 	require.NoError(t, json.Unmarshal([]byte(execute(t, opts, "routes", "--json", "--wait", "1s").exits(0)), &routes))
 	for i := range routes {
-		routes[i].Busy = 0
+		assert.Equal(t, routes[i].Pattern == "topic:tax,cmd:rate", routes[i].P99 > 0)
+		routes[i].Busy, routes[i].P50, routes[i].P99 = 0, 0, 0
 	}
 	assert.Equal(t, []survey.Route{
-		{Topic: "tax", Pattern: "topic:tax,cmd:rate", Kind: "action", Service: "tax", State: "live", Replicas: 2, Calls: 2, Errors: 1},
+		{Topic: "tax", Pattern: "topic:tax,cmd:rate", Kind: "action", Service: "tax", State: "live", Replicas: 2, Calls: 2, Errors: 1, Versions: []string{"0.0.0"}, LastError: "409:Conflict"},
 		{Topic: "tax", Pattern: "topic:tax,cmd:rate,country:DE", Kind: "action", Service: "tax-de", State: "reserved"},
-		{Topic: "zip", Pattern: "topic:zip", Kind: "micro", Service: "plain", State: "live", Replicas: 1, Calls: 1},
+		{Topic: "zip", Pattern: "topic:zip", Kind: "micro", Service: "plain", State: "live", Replicas: 1, Calls: 1, Versions: []string{"1.0.0"}},
 	}, routes)
 	table := execute(t, opts, "routes", "--topic", "tax").exits(0)
-	assert.Regexp(t, `^PATTERN +KIND +SERVICE +STATE +REPLICAS +CALLS +ERRORS +MEAN\n`, table)
+	assert.Regexp(t, `^PATTERN +KIND +SERVICE +STATE +REPLICAS +CALLS +ERRORS +MEAN +P50 +P99 +ACTIVE +VERSIONS +LAST ERROR\n`, table)
 	assert.NotContains(t, table, "zip")
 
 	for _, message := range []string{"topic:tax,cmd:rate,country:DE", `{"topic":"tax","cmd":"rate","country":"DE"}`} {

@@ -79,7 +79,7 @@ func (g *generation) stop(ctx context.Context) error {
 }
 
 // announce logs what serves, and what the code lists but the file turns off.
-func (g *generation) announce(message string) {
+func (g *generation) announce(message string, more ...any) {
 	attrs := []any{"routes", len(g.host.Routes()), "plugins", ids(g.enabled)}
 	var off []listed
 	for _, plugin := range g.plugins {
@@ -90,7 +90,7 @@ func (g *generation) announce(message string) {
 	if off != nil {
 		attrs = append(attrs, "off", ids(off))
 	}
-	g.host.Logger().Info(message, attrs...)
+	g.host.Logger().Info(message, append(attrs, more...)...)
 }
 
 // needRestart refuses, by name, what next changes that a reload cannot.

@@ -31,7 +31,10 @@ func (o *options) commandLine() cli.App {
 			return commandProgram{p, flags}, err
 		},
 		Serve: func(ctx context.Context, process cli.Process, flags cli.Flags, watch bool) error {
-			return (&service{options: o, Process: process, flags: flags, pool: sockets.NewPool()}).run(ctx, watch)
+			return (&service{
+				options: o, Process: process, flags: flags, pool: sockets.NewPool(),
+				requests: make(chan chan<- reloadResult), draining: make(chan struct{}),
+			}).run(ctx, watch)
 		},
 	}
 	for _, plugin := range o.plugins {
@@ -50,17 +53,7 @@ func (p commandProgram) Err() error                 { return p.source.Err() }
 func (p commandProgram) Enabled(id string) bool     { return find(p.enabled, id) != nil }
 func (p commandProgram) PluginConfig(id string) any { return p.configs[id] }
 
-func (p commandProgram) Settings() any {
-	doc := document{p.Config, settings.Sections{Targets: map[string]any{}}}
-	for _, plugin := range p.plugins {
-		if p.enables(plugin) {
-			doc.Plugins.Targets[plugin.ID] = p.configs[plugin.ID]
-		} else if plugin.byDefault {
-			doc.Plugins.Targets[plugin.ID] = "off"
-		}
-	}
-	return settings.Plain(&doc)
-}
+func (p commandProgram) Settings() any { return p.inEffect() }
 
 func (p commandProgram) QuietLogger(w io.Writer) *slog.Logger {
 	level := p.Log.level()

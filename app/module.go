@@ -16,6 +16,7 @@ import (
 	"github.com/patchbay-go/patchbay/app/internal/cli"
 	"github.com/patchbay-go/patchbay/app/internal/lifecycle"
 	"github.com/patchbay-go/patchbay/connect"
+	"github.com/patchbay-go/patchbay/control"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/schema"
 )
@@ -56,6 +57,8 @@ type wiring struct {
 	open func(*slog.Logger) (*connect.Connection, error)
 	// owned closes the connection with the host.
 	owned bool
+	// control is set under run.
+	control control.Program
 }
 
 // The application's own logger and connection, under types that cannot clash with its.
@@ -141,6 +144,11 @@ func (p *program) build(w wiring, ordered *lifecycle.Ordered, logger *slog.Logge
 	host, err := conn.NewHost(config)
 	if err != nil {
 		return nil, err
+	}
+	if w.control != nil {
+		if err := core.Decorate(host, w.control); err != nil {
+			return nil, err
+		}
 	}
 	a := p.assemble(host)
 	if !p.HideSchemas {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/patchbay-go/patchbay/app/internal/cli"
 	"github.com/patchbay-go/patchbay/app/internal/sockets"
@@ -26,6 +27,11 @@ type service struct {
 	current *generation
 	// retiring is the previous configuration's drain, which a signal does not wait for.
 	retiring sync.WaitGroup
+
+	// requests takes reloads whose caller wants the result, until draining is closed.
+	requests          chan chan<- reloadResult
+	draining          chan struct{}
+	reloaded, refused atomic.Int64
 }
 
 func (s *service) run(ctx context.Context, watch bool) (err error) {
@@ -68,6 +74,7 @@ func (s *service) run(ctx context.Context, watch bool) (err error) {
 	}
 	s.current.announce("serving")
 	code := s.serve(ctx, hangups, changes)
+	close(s.draining)
 	s.current.host.Logger().Info("draining")
 	if err := s.stop(s.current); err != nil || code == 0 {
 		return err
@@ -88,19 +95,23 @@ func (s *service) loadRehearsed() (*program, error) {
 func (s *service) serve(ctx context.Context, hangups <-chan os.Signal, changes <-chan []byte) int {
 	seen := s.current.contents
 	for ctx.Err() == nil {
+		var result chan<- reloadResult = make(chan reloadResult, 1)
 		select {
 		case <-ctx.Done():
 			continue
 		case request := <-s.current.shutdown:
 			return request.ExitCode
 		case <-hangups:
+		case result = <-s.requests:
 		case contents := <-changes:
 			if bytes.Equal(contents, seen) {
 				continue
 			}
 			seen = contents
 		}
-		if err := s.reload(ctx); err != nil {
+		if err := s.reload(ctx, result); err != nil {
+			s.refused.Add(1)
+			result <- reloadResult{err: err}
 			s.current.host.Logger().Error("reload refused; the running configuration stays", "error", err)
 			continue
 		}
@@ -109,7 +120,8 @@ func (s *service) serve(ctx context.Context, hangups <-chan os.Signal, changes <
 	return 0
 }
 
-func (s *service) reload(ctx context.Context) error {
+// reload reports a success to result as soon as the new host has the sockets.
+func (s *service) reload(ctx context.Context, result chan<- reloadResult) error {
 	old := s.current
 	p, err := s.loadRehearsed()
 	if err != nil {
@@ -125,6 +137,10 @@ func (s *service) reload(ctx context.Context) error {
 	}
 	s.current = next
 	s.level.Set(p.Log.level())
+	s.reloaded.Add(1)
+	old.sockets.Yield()
+	changed := old.changes(p)
+	result <- reloadResult{changed: changed}
 	retired := make(chan struct{})
 	s.retiring.Go(func() {
 		defer close(retired)
@@ -135,7 +151,7 @@ func (s *service) reload(ctx context.Context) error {
 	})
 	select {
 	case <-retired:
-		next.announce("reloaded")
+		next.announce("reloaded", "changed", changed)
 	case <-ctx.Done(): // both drain side by side, within one stop_timeout
 	}
 	return nil
@@ -151,7 +167,7 @@ func (s *service) start(ctx context.Context, p *program) (*generation, error) {
 		return s.conn, err
 	}
 	ports := s.pool.Generation()
-	g, err := p.generate(wiring{logger: s.log, listen: ports.Listen, open: open})
+	g, err := p.generate(wiring{logger: s.log, listen: ports.Listen, open: open, control: controller{s, p}})
 	if err != nil {
 		return nil, errors.Join(err, ports.Close())
 	}

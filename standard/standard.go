@@ -9,6 +9,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/app"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/plugins/admin"
 	"github.com/patchbay-go/patchbay/plugins/asyncapi"
 	"github.com/patchbay-go/patchbay/plugins/auth"
 	"github.com/patchbay-go/patchbay/plugins/cache"
@@ -32,7 +33,7 @@ var (
 	byDefault = []core.AnyPlugin{natscontext.Plugin, embedded.Plugin}
 	// The gateway is last, so it opens last and closes first.
 	onRequest = []core.AnyPlugin{
-		telemetry.Plugin, auth.Plugin, resilience.Plugin, validate.Plugin, idempotency.Plugin, cache.Plugin,
+		admin.Plugin, telemetry.Plugin, auth.Plugin, resilience.Plugin, validate.Plugin, idempotency.Plugin, cache.Plugin,
 		requestmany.Plugin, streaming.Plugin, cron.Plugin, outbox.Plugin, sysclient.Plugin, hemera.Plugin, asyncapi.Plugin, gateway.Plugin,
 	}
 )

@@ -100,6 +100,13 @@ func (c *cli) complain(name string, err error) {
 	if len(failure.Details) > 0 {
 		fmt.Fprintf(c.Stderr, "details: %s\n", printable(string(failure.Details)))
 	}
+	for i, hop := range failure.Hops {
+		label := "through"
+		if i == 0 {
+			label = "from"
+		}
+		fmt.Fprintln(c.Stderr, printable(fmt.Sprintf("  %s %s (service %s, instance %s)", label, hop.Pattern, hop.Service, hop.Instance)))
+	}
 }
 
 func (c *cli) root(name string) (*cobra.Command, error) {
@@ -115,7 +122,7 @@ func (c *cli) root(name string) (*cobra.Command, error) {
 	shared.StringVar(&c.flags.Context, "context", "", "`name` of a nats CLI context (NATS_CONTEXT)")
 	shared.BoolVar(&c.flags.JSON, "json", false, "print JSON, for scripts")
 	root.AddCommand(
-		c.runCommand(), c.validateCommand(), c.pluginsCommand(), c.versionCommand(name),
+		c.runCommand(), c.validateCommand(), c.checkCommand(), c.pluginsCommand(), c.versionCommand(name),
 		c.actCommand(), c.publishCommand(), c.listenCommand(), c.routesCommand(),
 	)
 	errs := []error{root.MarkPersistentFlagFilename("config", "yaml", "yml", "json")}

@@ -43,17 +43,29 @@ func (c *console) listRoutes(ctx context.Context, topic string, wait time.Durati
 		return err
 	}
 	for _, warning := range result.Warnings {
-		fmt.Fprintln(c.Stderr, "warning:", printable(warning))
+		c.warn(warning)
 	}
 	var rows [][]string
 	for _, r := range result.Routes {
-		mean := "-"
-		if r.Calls > 0 {
-			mean = (r.Busy / time.Duration(r.Calls)).Round(time.Microsecond).String()
+		state := r.State
+		if r.TypesDiffer {
+			state = "types differ"
 		}
-		rows = append(rows, []string{r.Pattern, r.Kind, r.Service, r.State, strconv.Itoa(r.Replicas), strconv.Itoa(r.Calls), strconv.Itoa(r.Errors), mean})
+		rows = append(rows, []string{
+			r.Pattern, r.Kind, r.Service, state, strconv.Itoa(r.Replicas), strconv.Itoa(r.Calls), strconv.Itoa(r.Errors),
+			shortly(r.Busy / time.Duration(max(r.Calls, 1))), shortly(r.P50), shortly(r.P99), strconv.Itoa(r.Active), strings.Join(r.Versions, ","), r.LastError,
+		})
 	}
-	return c.Print(result.Routes, []string{"PATTERN", "KIND", "SERVICE", "STATE", "REPLICAS", "CALLS", "ERRORS", "MEAN"}, rows)
+	return c.Print(result.Routes, []string{
+		"PATTERN", "KIND", "SERVICE", "STATE", "REPLICAS", "CALLS", "ERRORS", "MEAN", "P50", "P99", "ACTIVE", "VERSIONS", "LAST ERROR",
+	}, rows)
+}
+
+func shortly(d time.Duration) string {
+	if d == 0 {
+		return "-"
+	}
+	return d.Round(time.Microsecond).String()
 }
 
 // withTable runs use on a client, within the timeout setting.

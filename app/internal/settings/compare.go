@@ -14,6 +14,9 @@ func NeedRestart(path string, before, after any, all bool) []string {
 	return slices.Compact(keys)
 }
 
+// Changed lists the keys in which two values of one type differ.
+func Changed(path string, before, after any) []string { return NeedRestart(path, before, after, true) }
+
 func differences(path string, a, b reflect.Value, restart bool) (keys []string) {
 	var differs bool
 	// A missing item is compared as a zero one, which finds the tagged keys within it.

@@ -14,14 +14,19 @@ const (
 	handshakeTime = 100 * time.Millisecond
 )
 
-// Retire passes new connections to the next generation, then waits until those
-// that this one has just accepted are answered. A server that shuts down, as
-// net/http's does, drops a connection whose request it has not read yet.
-func (g *Generation) Retire(ctx context.Context) {
+// Yield passes new connections to the next generation.
+func (g *Generation) Yield() {
 	g.pool.mu.Lock()
+	defer g.pool.mu.Unlock()
 	g.retired = true
 	g.pool.changed.Broadcast()
-	g.pool.mu.Unlock()
+}
+
+// Retire yields, then waits until the connections
+// that this generation has just accepted are answered. A server that shuts down, as
+// net/http's does, drops a connection whose request it has not read yet.
+func (g *Generation) Retire(ctx context.Context) {
+	g.Yield()
 	// A port that the next generation lacks keeps accepting, so the wait needs an end.
 	ctx, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()

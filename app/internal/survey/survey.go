@@ -30,6 +30,15 @@ type Route struct {
 	Calls    int           `json:"calls"`
 	Errors   int           `json:"errors"`
 	Busy     time.Duration `json:"busyNanoseconds"`
+	Active   int           `json:"active"`
+	// P50 and P99 are those of the slowest replica.
+	P50      time.Duration `json:"p50Nanoseconds"`
+	P99      time.Duration `json:"p99Nanoseconds"`
+	Versions []string      `json:"versions,omitempty"`
+	// LastError is that of one of the replicas.
+	LastError string `json:"lastError,omitempty"`
+	// TypesDiffer is set if the hosts that share the route's messages read them in different ways.
+	TypesDiffer bool `json:"typesDiffer,omitempty"`
 }
 
 // Result is what a survey found.
@@ -45,6 +54,7 @@ type survey struct {
 	host     *core.Host
 	routes   map[key]*Route
 	replicas map[key]map[string]bool
+	types    map[key][]string // digests, under sharers
 	warnings []string
 }
 
@@ -56,7 +66,7 @@ const (
 // Routes lists the routes whose topic overlaps topic, or all for "". Discovery
 // has no end marker, so it ends after quiet has passed with no answer.
 func Routes(ctx context.Context, host *core.Host, topic string, quiet time.Duration) (Result, error) {
-	s := &survey{host: host, routes: map[key]*Route{}, replicas: map[key]map[string]bool{}}
+	s := &survey{host: host, routes: map[key]*Route{}, replicas: map[key]map[string]bool{}, types: map[key][]string{}}
 	topics := map[string]bool{}
 	if topic != "" {
 		if _, err := pattern.CheckTopic(topic); err != nil {
@@ -79,10 +89,13 @@ func Routes(ctx context.Context, host *core.Host, topic string, quiet time.Durat
 		}
 	}
 	s.readTables(ctx, slices.Sorted(maps.Keys(topics)))
-	result := Result{Routes: []Route{}, Warnings: s.warnings}
+	result := Result{Routes: []Route{}, Warnings: slices.Sorted(slices.Values(s.warnings))}
 	for k, r := range s.routes {
 		if r.Replicas, r.State = len(s.replicas[k]), "live"; r.Replicas == 0 {
 			r.State = "reserved"
+		}
+		if r.TypesDiffer = len(s.types[sharers(r)]) > 1; r.TypesDiffer && wanted(r) {
+			result.Warnings = including(result.Warnings, fmt.Sprintf("the replicas of %s disagree on its types; the command check says how", r.Pattern))
 		}
 		if wanted(r) {
 			result.Routes = append(result.Routes, *r)
@@ -112,10 +125,30 @@ func (s *survey) addService(service discovery.Service) {
 	for _, route := range service.Routes {
 		r := s.add(key{cmp.Or(route.Pattern, "topic:"+route.Topic), kindOf(route.RouteInfo), service.Instance.Service}, service.Instance.ID)
 		r.Topic, r.Calls, r.Errors, r.Busy = route.Topic, r.Calls+int(route.Stats.Calls), r.Errors+int(route.Stats.Errors), r.Busy+route.Stats.Busy
+		r.Active, r.P50, r.P99 = r.Active+route.Stats.Active, max(r.P50, route.Stats.P50), max(r.P99, route.Stats.P99)
+		r.Versions, r.LastError = including(r.Versions, service.Version), cmp.Or(route.Stats.LastError, r.LastError)
+		if k := sharers(r); route.Types != "" {
+			s.types[k] = including(s.types[k], route.Types)
+		}
 	}
 	for text, waitsFor := range service.Reserved {
 		s.add(key{text, action, waitsFor}, "")
 	}
+}
+
+func including(sorted []string, item string) []string {
+	if i, found := slices.BinarySearch(sorted, item); !found {
+		return slices.Insert(sorted, i, item)
+	}
+	return sorted
+}
+
+// sharers names the hosts that must agree on a route's types. Each service's listener reads what it likes.
+func sharers(r *Route) key {
+	if r.Kind == action {
+		return key{r.Pattern, r.Kind, ""}
+	}
+	return key{r.Pattern, r.Kind, r.Service}
 }
 
 func kindOf(route core.RouteInfo) string {
