@@ -28,7 +28,7 @@ func Dial(ctx context.Context, cfg Config, log *slog.Logger, extra ...nats.Optio
 	cfg.URL = cmp.Or(cfg.URL, nats.DefaultURL)
 	d := &dialer{timeout: cmp.Or(cfg.ConnectTimeout, 5*time.Second), proxy: cfg.SocksProxy}
 	z := &compressor{sockets: d}
-	options := []nats.Option{cfg.tune, d.install, cfg.authenticate, cfg.TLS.secure, logTo(cmp.Or(log, slog.Default()))}
+	options := []nats.Option{cfg.tune, d.install, cfg.authenticate, cfg.TLS.secure, logTo(cmp.Or(log, slog.Default())), LeaveLameDuck}
 	options = append(append(options, extra...), z.takeOver)
 
 	// nats.Connect takes no context. One that is abandoned ends with its timeout.
