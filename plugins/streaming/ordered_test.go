@@ -63,7 +63,7 @@ func TestPublishInOrder(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, strconv.Itoa(i), string(msg.Data))
 			require.Equal(t, "n="+strconv.Itoa(i), msg.Header.Get("Patchbay-Meta"))
-			require.Equal(t, atomically && (i < 50 || i >= 100), msg.Header.Get("Nats-Batch-Id") != "", i)
+			require.Equal(t, atomically && patchbaytest.ServerIsAtLeast(t, "2.12") && (i < 50 || i >= 100), msg.Header.Get("Nats-Batch-Id") != "", i)
 		}
 	}
 }
