@@ -63,8 +63,7 @@ func (h *Host) stop(ctx context.Context) error {
 	if h.nats != nil {
 		closing, cancel := withGrace(ctx)
 		defer cancel()
-		h.taps.remote.Stop(closing)
-		errs = append(errs, h.changeTransport(closing, func() error { return h.nats.Close(closing) }))
+		errs = append(errs, h.changeTransport(closing, func() error { h.taps.remote.Stop(closing); return h.nats.Close(closing) }))
 		h.nats.EndCalls(why)
 	}
 	h.life.abandoned.Store(true)

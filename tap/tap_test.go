@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
-	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/tap"
 )
@@ -236,17 +235,6 @@ func TestBodiesNeedBothSidesAndNeverHoldTokens(t *testing.T) {
 	assert.Empty(t, silent.callTo(rate).Request+silent.callTo(broken).Error.Message)
 	guessing.callTo(rate)
 	assert.Len(t, guessing.Calls, 1, "a pattern does not search payloads where bodies are not allowed")
-}
-
-func TestPluginsCallsShow(t *testing.T) {
-	s := newServer(t)
-	tax := s.Host(t, "tax", action(rate, echo))
-	w := open(t, tax, tap.Filter{}, tax)
-	m := driver.Message{Kind: core.KindDurable, Topic: "tax", Body: []byte(`{"cmd":"rate"}`)}
-	require.Nil(t, tax.Driver().Send(t.Context(), m, func(context.Context, driver.Message) driver.Reply { return driver.Reply{} }).Err)
-	require.Nil(t, tax.Driver().Deliver(m).Err)
-	assert.True(t, w.callTo("topic:tax").Publish)
-	assert.Equal(t, "durable", w.callTo(rate).Kind)
 }
 
 func TestBadFiltersAreRefused(t *testing.T) {

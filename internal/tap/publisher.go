@@ -10,6 +10,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/internal/clock"
 	"github.com/patchbay-go/patchbay/natsconn"
+	"github.com/patchbay-go/patchbay/wildcard"
 )
 
 const (
@@ -51,7 +52,8 @@ func (p *publisher) learn(ctx context.Context, subjects ...string) {
 	}
 	var unknown []string
 	for _, subject := range subjects {
-		if _, known := p.allowed[subject]; !known {
+		// A subject beyond the server's limit would close the connection.
+		if _, known := p.allowed[subject]; !known && wildcard.Publishable(subject) {
 			unknown = append(unknown, subject)
 		}
 	}
