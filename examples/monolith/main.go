@@ -1,10 +1,5 @@
 // Monolith is an existing fx application with net/http, to which one option adds
-// a host. Folder plain has the same without fx.
-//
-//	go run ./examples/monolith
-//	curl localhost:8080/price/cable
-//
-// With NATS_URL set, other processes can call its actions too.
+// a host. With NATS_URL set, other processes can call its actions too.
 package main
 
 import (

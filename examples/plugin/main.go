@@ -1,7 +1,4 @@
 // Plugin is a service with a third-party plugin, which is in folder tally.
-//
-//	go run ./examples/plugin run --config examples/plugin/patchbay.yaml
-//	go run ./examples/plugin act topic:tally --config examples/plugin/patchbay.yaml
 package main
 
 import (
@@ -17,7 +14,7 @@ func main() {
 	app.Main(app.Plugins(embedded.Plugin, tally.Plugin), app.Routes(routes))
 }
 
-// Fx fills in the host and the plugin's value.
+// routes asks for the plugin's value by its type, and app passes it in.
 func routes(host *core.Host, counts *tally.Tally) error {
 	_, err := host.Add("topic:tally", func(context.Context, *core.Request) (any, error) {
 		return map[string]int64{"calls": counts.Calls.Load(), "slow": counts.Slow.Load()}, nil

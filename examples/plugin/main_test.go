@@ -14,7 +14,7 @@ import (
 )
 
 func TestCountsSlowCalls(t *testing.T) {
-	for name, value := range map[string]string{"XDG_DATA_HOME": t.TempDir(), "NATS_URL": "", "PORT": "0", "SLOW": "-1s"} {
+	for name, value := range map[string]string{"XDG_DATA_HOME": t.TempDir(), "NATS_URL": "", "LISTEN": "127.0.0.1:0", "SLOW": "-1s"} {
 		t.Setenv(name, value) // every call is slower than that
 	}
 	var host *core.Host

@@ -1,6 +1,6 @@
 name: tally-demo
 plugins: # both are enabled in code; write "off" after a name to disable it
   embedded:
-    listen: 127.0.0.1:${PORT:-4222}
+    listen: ${LISTEN:-127.0.0.1:4222}
   tally:
     slow: ${SLOW:-250ms}

@@ -38,6 +38,8 @@ func TestGoBlocksAreExcerptsOfSource(t *testing.T) {
 		source.WriteString(squeeze(code))
 	}
 	for path, doc := range readAll(t, ".md") {
+		// A block that follows a link to its file is whole, and package manual compares the two.
+		doc = regexp.MustCompile("(?s)\\(\\.\\./\\.\\./examples/[\\w/]+\\.go\\):\n\n```go\n.*?```").ReplaceAllString(doc, "")
 		for _, block := range regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(doc, -1) {
 			assert.True(t, strings.Contains(source.String(), squeeze(block[1])), "%s: no Go file holds\n%s", path, block[1])
 		}

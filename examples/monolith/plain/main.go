@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"log"
 	"net"
 	"net/http"
@@ -18,8 +19,10 @@ import (
 )
 
 func main() {
+	address := flag.String("listen", "127.0.0.1:8080", "HTTP address")
+	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	listener, err := net.Listen("tcp", "127.0.0.1:8080")
+	listener, err := net.Listen("tcp", *address)
 	if err == nil {
 		err = run(ctx, listener)
 	}
@@ -42,6 +45,7 @@ func run(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{Handler: shop.Handler(host), ReadHeaderTimeout: 5 * time.Second}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
+	log.Println("listening on", listener.Addr())
 	select {
 	case <-ctx.Done():
 	case err = <-failed:

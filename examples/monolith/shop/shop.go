@@ -33,14 +33,13 @@ func NewCatalog() Catalog { return Catalog{"cable": 450, "jack": 120} }
 
 // Routes adds the shop's actions.
 func Routes(host *core.Host, catalog Catalog) error {
-	_, err := Price.Add(host, func(_ context.Context, q Query) (Quote, error) {
+	return host.AddAll(Price.Handle(func(_ context.Context, q Query) (Quote, error) {
 		cents, ok := catalog[q.Product]
 		if !ok {
 			return Quote{}, ErrUnknownProduct
 		}
 		return Quote{cents}, nil
-	})
-	return err
+	}))
 }
 
 // Handler serves GET /price/{product}.

@@ -15,15 +15,15 @@ type Config struct {
 	Slow time.Duration `json:"slow" default:"1s" doc:"Calls that take this long count as slow."`
 }
 
-// Tally decorates the host.
+// Tally holds the counts. It is the value that the plugin offers to the rest of the program.
 type Tally struct{ Calls, Slow atomic.Int64 }
 
-// Plugin is for app.Plugins.
+// Plugin is what a program lists to use the plugin.
 var Plugin = core.Plugin[Config, *Tally]{ID: "tally", Summary: "Count slow calls", New: New}
 
 // New adds the plugin to a host that has not started.
 func New(host *core.Host, cfg Config) (*Tally, error) {
-	t := &Tally{}
+	t, slow := &Tally{}, cmp.Or(cfg.Slow, time.Second)
 	if err := core.Decorate(host, t); err != nil {
 		return nil, err
 	}
@@ -31,7 +31,8 @@ func New(host *core.Host, cfg Config) (*Tally, error) {
 		return func(ctx context.Context, req *core.Request) (any, error) {
 			start := time.Now()
 			result, err := next(ctx, req)
-			if t.Calls.Add(1); time.Since(start) >= cmp.Or(cfg.Slow, time.Second) {
+			t.Calls.Add(1)
+			if time.Since(start) >= slow {
 				t.Slow.Add(1)
 			}
 			return result, err

@@ -1,0 +1,4 @@
+plugins:
+  banner:
+    repeat: ${REPEAT:-2}
+    api_key: not-a-real-key

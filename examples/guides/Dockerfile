@@ -1,0 +1,3 @@
+FROM gcr.io/distroless/static:nonroot
+COPY bin/stock /stock
+ENTRYPOINT ["/stock"]

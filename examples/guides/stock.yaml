@@ -1,0 +1,3 @@
+plugins:
+  embedded:
+    listen: 127.0.0.1:4222

@@ -1,0 +1,5 @@
+name: nats
+plugins:
+  embedded:
+    listen: 127.0.0.1:4222
+    store_dir: data
