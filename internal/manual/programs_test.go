@@ -64,7 +64,7 @@ func programs(t *testing.T) string {
 }
 
 // build links all programs into one binary, since linking each would take seconds.
-// An overlay makes their packages importable.
+// An overlay gives each an importable copy.
 func build() error {
 	var imports, cases strings.Builder
 	files, overlay, names := map[string]string{}, map[string]string{}, []string{"settings"}
@@ -81,8 +81,8 @@ func build() error {
 		name := filepath.Base(folder)
 		names = append(names, name)
 		files[name+".go"] = strings.NewReplacer("\npackage main\n", "\npackage program\n", "\nfunc main()", "\nfunc Main()").Replace(string(source))
-		overlay[filepath.Join(folder, "main.go")] = filepath.Join(binFolder, name+".go")
-		fmt.Fprintf(&imports, "\t%s %q\n", name, module+folder)
+		overlay[filepath.Join(folder, "program", "main.go")] = filepath.Join(binFolder, name+".go")
+		fmt.Fprintf(&imports, "\t%s %q\n", name, module+folder+"/program")
 		fmt.Fprintf(&cases, "\tcase %q:\n\t\t%[1]s.Main()\n", name)
 		return err
 	})

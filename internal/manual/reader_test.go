@@ -23,7 +23,10 @@ import (
 
 const patience = time.Minute
 
-var goRun = regexp.MustCompile(`go run \./?(\w*)`)
+var (
+	goRun    = regexp.MustCompile(`go run \./?(\w*)`)
+	ellipsis = regexp.MustCompile(` ?(\\\.){3} ?`) // once it is quoted
+)
 
 // reader follows pages in an empty folder, with free ports in place of those that the pages name.
 type reader struct {
@@ -101,8 +104,9 @@ func (r *reader) run(page, command, want string) {
 	if err != nil && (want == "" || goRun.MatchString(command)) {
 		out = fmt.Appendln(out, err) // as go run does
 	}
+	r.t.Logf("$ %s\n%s", command, out)
 	assert.True(r.t, regexp.MustCompile(`(?s)^`+expression(want)+`$`).MatchString(squeeze(string(out))),
-		"%s\n$ %s\nThe page shows:\n%s\nThe command printed:\n%s", page, command, want, out)
+		"%s shows other output for the last command:\n%s", page, want)
 }
 
 // terminal is a command that keeps running.
@@ -141,7 +145,11 @@ func (r *reader) start(command string) *terminal {
 	cmd := r.shell(r.t.Context(), "exec env "+command)
 	cmd.Stdout, cmd.Stderr = output, output
 	require.NoError(r.t, cmd.Start())
-	r.t.Cleanup(func() { _ = cmd.Wait() }) // the end of the test has killed it
+	r.t.Cleanup(func() {
+		_ = cmd.Wait() // the end of the test has killed it
+		out, _ := os.ReadFile(output.Name())
+		r.t.Logf("$ %s\n%s", command, out)
+	})
 	return &terminal{cmd: cmd, output: output.Name()}
 }
 
@@ -160,5 +168,5 @@ func (r *reader) await(page string, term *terminal, want string) {
 func squeeze(text string) string { return strings.Join(strings.Fields(text), " ") }
 
 func expression(output string) string {
-	return strings.NewReplacer(` \.\.\. `, `.*`, `\.\.\.`, `.*`).Replace(regexp.QuoteMeta(squeeze(output)))
+	return ellipsis.ReplaceAllString(regexp.QuoteMeta(squeeze(output)), ".*")
 }
