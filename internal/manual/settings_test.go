@@ -20,8 +20,8 @@ This page lists every key of the [config file](configuration.md), which also exp
 It is generated from the code by ` + "`go test ./internal/manual -update`" + `. For the plugins in your own program, run its
 command ` + "`plugins`" + `.
 
-A key that ends in ` + "`[]`" + ` is a list, and the keys after it belong to each of its entries. An empty default
-means no value, or false.
+A dot stands for nesting, and ` + "`[]`" + ` for each entry of a list. An empty default means no value, or false.
+A [reload](configuration.md#reload) cannot change a key that is marked "restart".
 `
 
 func TestSettingsReferenceIsCurrent(t *testing.T) {
@@ -54,7 +54,7 @@ func TestSettingsReferenceIsCurrent(t *testing.T) {
 		}
 		for _, s := range plugin.Settings {
 			if s.Restart {
-				s.Doc += " A change needs a restart."
+				s.Type += ", restart"
 			}
 			fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", s.Key, s.Type, escape.Replace(s.Default), escape.Replace(strings.TrimSpace(s.Doc)))
 		}

@@ -40,13 +40,14 @@ func (t *ticker) open(context.Context) error {
 
 func (t *ticker) run(ctx context.Context) {
 	defer close(t.done)
-	for ctx.Err() == nil {
-		if err := tick.Publish(ctx, t.host, struct{}{}); err != nil && ctx.Err() == nil {
-			t.host.Logger().Warn("a tick was lost", "error", err)
-		}
+	for {
 		select {
 		case <-ctx.Done():
+			return
 		case <-time.After(time.Second):
+		}
+		if err := tick.Publish(ctx, t.host, struct{}{}); err != nil {
+			t.host.Logger().Warn("a tick was lost", "error", err)
 		}
 	}
 }

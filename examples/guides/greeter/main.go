@@ -35,7 +35,7 @@ func routes(host *core.Host) error {
 	}
 	_, err := greetInGerman.Add(host, func(_ context.Context, v visitor) (string, error) {
 		return "Hallo, " + v.Name, nil
-	}, core.Queue(micro.DefaultQueueGroup))
+	})
 	return err
 }
 

@@ -11,6 +11,10 @@ import (
 	"github.com/patchbay-go/patchbay/standard"
 )
 
+type product struct {
+	SKU string `json:"sku"`
+}
+
 type item struct {
 	SKU      string `json:"sku"`
 	Quantity int    `json:"quantity"`
@@ -24,7 +28,7 @@ func (i item) Validate() error {
 }
 
 var (
-	count = core.Define[item, item]("topic:stock,cmd:count")
+	count = core.Define[product, item]("topic:stock,cmd:count")
 	take  = core.Define[item, item]("topic:stock,cmd:take")
 
 	errNoStock = core.NewError(409, "NoStock", "not enough in stock")
@@ -36,7 +40,7 @@ type shelf struct {
 	left map[string]int
 }
 
-func (s *shelf) count(_ context.Context, in item) (item, error) {
+func (s *shelf) count(_ context.Context, in product) (item, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return item{in.SKU, s.left[in.SKU]}, nil
