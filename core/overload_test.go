@@ -95,7 +95,7 @@ func TestATopicTakesThreeSubscriptionsAndTheLimitFailsTheStart(t *testing.T) {
 		err = says(name("topic:t", i), "")(h)
 	}
 	require.ErrorIs(t, err, nats.ErrMaxSubscriptionsExceeded)
-	assert.GreaterOrEqual(t, len(h.Routes()), 7, "a host takes 13, and a topic 3 once it is joined")
+	assert.GreaterOrEqual(t, len(h.Routes()), 7, "a host takes 14, and a topic 3 once it is joined")
 
 	var many []setup
 	for i := range 20 {
