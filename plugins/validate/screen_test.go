@@ -166,7 +166,9 @@ func invoiceOf(t testing.TB, lines int) (*checker, []byte) {
 func TestAValidMessageIsNotDecoded(t *testing.T) {
 	c, message := invoiceOf(t, 100)
 	fields := patternFields{undeclared: []string{"topic", "cmd"}}
-	assert.Zero(t, testing.AllocsPerRun(20, func() { require.True(t, c.check(message, fields, "t") == nil) }))
+	var problems []Problem
+	assert.Zero(t, testing.AllocsPerRun(20, func() { problems = c.check(message, fields, "t") }))
+	assert.Empty(t, problems)
 }
 
 func BenchmarkCheck(b *testing.B) {

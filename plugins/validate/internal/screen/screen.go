@@ -96,17 +96,34 @@ func (n *node) allows(kind types, value []byte) bool {
 		return false
 	}
 	switch s := n.source; {
-	case kind&(integer|number) != 0:
+	case kind == integer && len(value) <= exactDigits:
+		f := smallInteger(value)
+		return (f > n.least.value || f == n.least.value && n.least.closed) && (f < n.most.value || f == n.most.value && n.most.closed)
+	case kind == integer || kind == number:
 		// Rounding keeps the order, so only a number that rounds to a bound is in doubt.
 		f, err := strconv.ParseFloat(string(value), 64)
-		exact := kind == integer && len(value) <= 15
-		return err == nil && (f > n.least.value || f == n.least.value && exact && n.least.closed) && (f < n.most.value || f == n.most.value && exact && n.most.closed)
+		return err == nil && f > n.least.value && f < n.most.value
 	case kind == text:
 		value = unquote(value)
 		return (s.MinLength == nil || utf8.RuneCount(value) >= *s.MinLength) && (s.MaxLength == nil || utf8.RuneCount(value) <= *s.MaxLength) &&
 			(s.Pattern == nil || s.Pattern.MatchString(string(value))) && (s.Format == nil || s.Format.Validate(string(value)) == nil)
 	}
 	return true
+}
+
+// exactDigits is how many digits a float64 always holds.
+const exactDigits = 15
+
+func smallInteger(digits []byte) float64 {
+	var n int64
+	sign := int64(1)
+	if digits[0] == '-' {
+		digits, sign = digits[1:], -1
+	}
+	for _, c := range digits {
+		n = n*10 + int64(c-'0')
+	}
+	return float64(sign * n)
 }
 
 // unquote takes a well-formed string.
