@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -89,14 +90,17 @@ func (b *bridged) handle(_ *Sub, a *reader.Attempt) error {
 	if !staysInPlace(a.Data) || b.forward && !json.Valid(a.Data) {
 		return errNotJSON
 	}
-	pattern, body := b.pattern, envelope(a)
+	pattern := b.pattern
 	if a.Subject != b.subject {
 		pattern = patternOf(a.Subject) + b.fields
 	}
 	if b.forward {
-		return b.send(pattern, body, a)
+		return b.send(pattern, appendEnvelope(nil, a), a)
 	}
-	m, err := b.streams.host.Driver().Match(pattern, body)
+	room, _ := envelopes.Get().(*[]byte)
+	*room = appendEnvelope((*room)[:0], a)
+	m, err := b.streams.host.Driver().Match(pattern, *room)
+	envelopes.Put(room) // the message has a copy
 	switch {
 	case errors.Is(err, core.ErrNotFound):
 		return reader.Unreachable{Err: ErrNoHandler.Withf("this host has no action for %s", pattern)}
@@ -133,9 +137,13 @@ func staysInPlace(data []byte) bool {
 	return true
 }
 
-func envelope(a *reader.Attempt) []byte {
-	b := append(make([]byte, 0, len(a.Data)+2*len(a.Subject)+176), `{"topic":`...)
-	b = append(append(append(b, quote(topicOf(a.Subject))...), `,"subject":`...), quote(a.Subject)...)
+var envelopes = sync.Pool{New: func() any { return new([]byte) }}
+
+// appendEnvelope writes a stored message as a Message.
+func appendEnvelope(b []byte, a *reader.Attempt) []byte {
+	subject := quoter.Replace(a.Subject)
+	b = append(slices.Grow(b, len(a.Data)+2*len(subject)+176), `{"topic":"`+bridgeTopic+`.`...)
+	b = append(append(append(append(b, subject...), `","subject":"`...), subject...), '"')
 	b = strconv.AppendUint(append(b, `,"sequence":`...), a.Sequence, 10)
 	b = a.Time.AppendFormat(append(b, `,"time":"`...), time.RFC3339Nano)
 	b = strconv.AppendInt(append(b, `","deliveries":`...), int64(a.Deliveries), 10)

@@ -110,7 +110,7 @@ func (e *Event[T]) Subscribe(ctx context.Context, host *core.Host, o Subscriptio
 			if a := reader.AttemptFrom(ctx); a != nil {
 				a.Decoded = true
 			}
-			return nil, handle(ctx, event)
+			return core.Raw(nil), handle(ctx, event) // nobody reads a result, so none is encoded
 		}, append(append(own, core.Attach(driver.Types{In: reflect.TypeFor[T](), Out: nil})), opts...)...)
 	})
 }

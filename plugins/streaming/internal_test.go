@@ -19,6 +19,6 @@ func FuzzEnvelopeTakesOneValue(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		fieldKey(data, "a")
-		require.Equal(t, json.Valid(data), staysInPlace(data) && json.Valid(envelope(&reader.Attempt{Original: format.Original{Data: data}})))
+		require.Equal(t, json.Valid(data), staysInPlace(data) && json.Valid(appendEnvelope(nil, &reader.Attempt{Original: &format.Original{Data: data}})))
 	})
 }

@@ -52,13 +52,18 @@ func (b *books) enter(o Order, work func() error) error {
 	return err
 }
 
+// await waits for n messages, for as long as there is progress.
 func (b *books) await(n int) {
 	b.t.Helper()
-	waitFor(b.t, "ordered messages", func() bool {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		return b.done >= n
-	})
+	for done := 0; done < n; {
+		before := done
+		waitFor(b.t, "ordered messages", func() bool {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			done = b.done
+			return done > before
+		})
+	}
 }
 
 // place publishes the numbers from first to last for each key.

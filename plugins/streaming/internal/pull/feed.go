@@ -29,9 +29,11 @@ const (
 	busyPullLife    = 100 * time.Millisecond
 	idlePullLife    = 3 * time.Second
 	clusterPullLife = 400 * time.Millisecond
-	pullGrace       = time.Second
-	maxIgnored      = 2
-	maxPullBytes    = 8 << 20
+	// A pull that expires before a busy server gets to it sends the first redelivery to the end of the line.
+	redeliveryPullLife = 600 * time.Millisecond
+	pullGrace          = time.Second
+	maxIgnored         = 2
+	maxPullBytes       = 8 << 20
 )
 
 // Demand is how many messages an Owner has room for.
@@ -75,6 +77,7 @@ type Feed struct {
 	settled  settled
 	highest  uint64 // of the positions that have come
 	delivery uint64 // the consumer's number for the last one
+	again    bool   // the last one had been delivered before
 	stopped  bool
 	owed     int  // asked for, and not yet here
 	flowing  bool // a message has come since the feed last ran dry
@@ -165,6 +168,8 @@ func (f *Feed) pull() {
 			return
 		}
 		room, life = 1, f.idleLife
+	} else if f.again {
+		life = redeliveryPullLife
 	}
 	limits := &f.config
 	room, life = min(room, cmp.Or(limits.MaxRequestBatch, room)), min(life, cmp.Or(limits.MaxRequestExpires, life))
@@ -202,7 +207,7 @@ func (f *Feed) hold(m *Message, delivery uint64) bool {
 	if delivery != f.delivery+1 {
 		f.gaps.Add(1)
 	}
-	if f.delivery = delivery; m.Deliveries > 1 {
+	if f.delivery, f.again = delivery, m.Deliveries > 1; f.again {
 		delete(f.retrying, m.Position)
 	}
 	// An outage has outlasted the ack wait, or made the server forget.

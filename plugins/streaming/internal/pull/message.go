@@ -15,7 +15,7 @@ import (
 // AckPrefix starts every subject on which a message is settled.
 const AckPrefix = "$JS.ACK."
 
-// Progress, sent to a message's Reply, keeps it from being delivered again.
+// Progress keeps a message from being delivered again, when it is sent to its Reply.
 var Progress = []byte("+WPI")
 
 // Message is one that a Feed holds until it is settled.

@@ -32,7 +32,7 @@ const takenOver = -1
 // Attempt is one run of a handler. It is also that handler's context.
 type Attempt struct {
 	context.Context
-	format.Original
+	*format.Original
 	Number, Deliveries int
 	Replayed           bool
 	// Decoded is for the handler to set once the message has proved valid.

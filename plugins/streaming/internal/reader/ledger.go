@@ -149,7 +149,7 @@ func (l *ledger) deadLetter(m *message, attempts int, cause, reason string) {
 		l.unreadable(m, err)
 		return
 	}
-	letter := format.Letter{Original: original, Group: r.cfg.ID.Group, Consumer: r.cfg.ID.Consumer, Cause: cause, Reason: reason, Attempts: attempts}
+	letter := format.Letter{Original: *original, Group: r.cfg.ID.Group, Consumer: r.cfg.ID.Consumer, Cause: cause, Reason: reason, Attempts: attempts}
 	if err := r.store.PutLetter(ctx, format.LetterPrefix, fmt.Sprintf("%s.%d", m.pulled.Feed.Epoch, m.position), letter); err != nil {
 		status.Report(health.DeadLetters, fmt.Errorf("the dead letter of sequence %d cannot be stored: %w", m.Sequence, err))
 		l.retry(m, r.cfg.delay(m.deliveries+m.turns-1), l.write(m, m.record))

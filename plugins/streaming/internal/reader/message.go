@@ -51,11 +51,11 @@ func (m *message) read(stream string, msg *jetstream.RawStreamMsg) {
 func (m *message) shed() { m.Data, m.bodiless = nil, true }
 
 // whole returns the message with its body.
-func (r *Reader) whole(ctx context.Context, m *message) (format.Original, error) {
-	o := m.Original
+func (r *Reader) whole(ctx context.Context, m *message) (*format.Original, error) {
 	if !m.bodiless {
-		return o, nil
+		return &m.Original, nil
 	}
+	o := new(m.Original)
 	stream, sequence := o.Stream, m.position
 	if m.replay {
 		if stream = format.DeadStream; m.bodyAt != 0 {
@@ -85,5 +85,5 @@ func (r *Reader) fetch(ctx context.Context, stream string, sequence uint64) (*je
 
 func (r *Reader) keyOf(m *message) string {
 	o, _ := r.whole(r.intake, m) // only a large replay lacks its body, and a replay is out of order anyway
-	return r.cfg.Key(&o)
+	return r.cfg.Key(o)
 }

@@ -55,7 +55,7 @@ func (l *list[T]) insert(it *Item[T]) (first bool) {
 }
 
 func (l *list[T]) remove(it *Item[T]) {
-	if (*l)[0] == it {
+	if len(*l) > 1 && (*l)[0] == it { // the last one goes below, which keeps its room for the next
 		(*l)[0], *l = nil, (*l)[1:]
 		return
 	}
