@@ -36,6 +36,9 @@ func (m Meta) pairs() iter.Seq2[string, string] {
 
 func valueIn(pair string) string {
 	_, value, _ := strings.Cut(pair, "=")
+	if !strings.Contains(value, "%") { // as in a token, which is long and read for every call
+		return strings.ReplaceAll(value, "+", " ")
+	}
 	value, _ = url.QueryUnescape(value) // Check reports a bad one
 	return value
 }

@@ -6,11 +6,13 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
 	"go.opentelemetry.io/otel/semconv/v1.44.0/messagingconv"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/patchbay-go/patchbay/control"
 	"github.com/patchbay-go/patchbay/core"
 )
 
@@ -110,7 +112,9 @@ func (t *Telemetry) watch(provider metric.MeterProvider, messages bool) (*watche
 		metric.WithUnit("{message}"), metric.WithDescription("Stored messages that a subscription's group has not settled."))
 	dead, deadErr := meter.Int64ObservableGauge("patchbay.durable.dead_letters",
 		metric.WithUnit("{message}"), metric.WithDescription("Dead letters of a subscription's group."))
-	w.failures, err = failures, errors.Join(err, activeErr, droppedErr, lagErr, deadErr)
+	reloads, reloadsErr := meter.Int64ObservableCounter("patchbay.reloads",
+		metric.WithUnit("{reload}"), metric.WithDescription("Reloads since the process started."))
+	w.failures, err = failures, errors.Join(err, activeErr, droppedErr, lagErr, deadErr, reloadsErr)
 	if messages {
 		for _, c := range conventions {
 			counter, counterErr := meter.Int64Counter(c.messages.Name(), metric.WithUnit(c.messages.Unit()), metric.WithDescription(c.messages.Description()))
@@ -133,8 +137,13 @@ func (t *Telemetry) watch(provider metric.MeterProvider, messages bool) (*watche
 				observer.ObserveInt64(dead, int64(letters), attributes)
 			}
 		}
+		if program, ok := control.From(t.host); ok {
+			done, refused := program.Reloads()
+			observer.ObserveInt64(reloads, done, metric.WithAttributes(attribute.String("patchbay.outcome", "done")))
+			observer.ObserveInt64(reloads, refused, metric.WithAttributes(attribute.String("patchbay.outcome", "refused")))
+		}
 		return nil
-	}, active, dropped, lag, dead)
+	}, active, dropped, lag, dead, reloads)
 	return w, err
 }
 
