@@ -272,7 +272,9 @@ func TestEveryReplicaDropsAndAReconnectDropsAll(t *testing.T) {
 			_, err := Changed.On(h, func(context.Context, Item) error { return nil }, core.Broadcast(), auth.Public())
 			return err
 		})
-		ann = as(t, h, "ann")
+		if ann == nil { // a token of another second would be another key
+			ann = as(t, h, "ann")
+		}
 		require.Equal(t, []int{1, 2, 1}, []int{s.get(ann, t, "A"), s.get(ann, t, "B"), s.get(ann, t, "A")})
 	}
 	require.NoError(t, Changed.Publish(t.Context(), server.Host(t, "admin"), Item{"A"}))
