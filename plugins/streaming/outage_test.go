@@ -21,7 +21,7 @@ var quickRetries = streaming.Subscription{Backoff: time.Millisecond, MaxBackoff:
 func TestAnOutagePausesAndSpendsNoAttempts(t *testing.T) {
 	const count = 60
 	w := newWorld(t)
-	s, got, failures := w.service("a"), &seen[int]{}, &seen[int]{}
+	s, got, attempts := w.service("a"), &seen[int]{}, &seen[int]{}
 	var down, mending atomic.Bool
 	down.Store(true)
 	s.send(1, count)
@@ -30,18 +30,19 @@ func TestAnOutagePausesAndSpendsNoAttempts(t *testing.T) {
 			down.Store(false)
 		}
 		if down.Load() {
-			failures.add(n)
+			if n == 1 {
+				attempts.add(streaming.DeliveryFrom(ctx).Attempt)
+			}
 			return errFailed
 		}
-		assert.LessOrEqual(t, streaming.DeliveryFrom(ctx).Attempt, 2)
 		return got.handle(ctx, n)
 	})
 	s.awaitHealth(streaming.ErrPaused)
 	assert.ErrorContains(t, s.health(), errFailed.Error())
 	assert.ErrorAs(t, s.health(), new(driver.Degraded), "the host is still ready")
-	waitFor(t, "more probes of the oldest than it has attempts", func() bool {
-		return len(slices.DeleteFunc(failures.all(), func(n int) bool { return n != 1 })) > 12
-	})
+	before := len(attempts.all())
+	probes := attempts.await(t, before+12)[before:] // of the oldest, and more than it has attempts
+	assert.Len(t, slices.Compact(probes), 1)
 	mending.Store(true)
 	assert.Equal(t, span(1, count), got.await(t, count))
 	assert.Empty(t, s.letters())
