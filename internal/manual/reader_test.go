@@ -41,7 +41,7 @@ type reader struct {
 
 func newReader(t *testing.T) *reader {
 	var ports []string
-	for _, port := range []string{":4222", ":8080", ":9464", ":7070"} {
+	for _, port := range []string{":4222", ":8080", ":9464", ":7420"} {
 		ports = append(ports, port, fmt.Sprint(":", patchbaytest.Port(t)))
 	}
 	return &reader{
