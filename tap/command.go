@@ -18,7 +18,7 @@ import (
 
 // Command is "patchbay tap".
 var Command = core.Command{
-	Name: "tap", Args: "[PATTERN]", Summary: "Print the calls of every host as they happen.",
+	Name: "tap", Args: "[PATTERN]", Summary: "Print the calls of every host as they happen",
 	Setup: func(flags *flag.FlagSet) func(context.Context, core.Console) error {
 		var f Filter
 		flags.BoolVar(&f.Errors, "errors", false, "show only calls that failed")

@@ -132,7 +132,7 @@ func (span *Span) End(err *driver.Error) {
 	}
 	c.took, c.publish = c.end-span.start, span.side == Sent && span.kind.Has(driver.OneWay)
 	c.last = c.publish || span.Foreign || own && err.NotRun
-	span.server.show(&c)
+	span.server.show(&c, nil)
 }
 
 // served is the host's driver.Tap.
@@ -144,15 +144,17 @@ func (s *Server) served(call driver.Call) {
 	c := seen{
 		edge: edge{topic: m.Topic, route: call.Pattern, caller: mark(m.Mark).caller(), service: s.Self.Service, kind: m.Kind},
 		side: Served, mark: mark(m.Mark), local: m.Reach.Has(driver.LocalRoutes), err: call.Reply.Err, end: clock.Now(), took: call.Took,
-		counted: !mark(m.Mark).has(counted), last: true, served: &call,
+		counted: !mark(m.Mark).has(counted), last: true,
 	}
-	s.show(&c)
+	s.show(&c, &call)
 }
 
-func (s *Server) show(c *seen) {
+// show gives the taps a call. The serving side also has the call itself, which is
+// passed beside c so that it stays off the heap.
+func (s *Server) show(c *seen, served *driver.Call) {
 	for _, session := range s.active() {
 		if session.covers(c.topic) {
-			session.add(c)
+			session.add(c, served)
 		}
 	}
 }

@@ -17,9 +17,10 @@ import (
 )
 
 const (
-	// Renewal is how often a client repeats its request, and Lease is how long a host honours one.
+	// Renewal is how often a client repeats its request.
 	Renewal = time.Second
-	Lease   = 5 * time.Second
+	// Lease is how long a host honours a request.
+	Lease = 5 * time.Second
 	// MaxSessions is how many taps a host serves at once.
 	MaxSessions = 8
 

@@ -109,14 +109,14 @@ func (s *session) wants(c *seen) bool {
 }
 
 // add counts a call, and keeps a view of it if there is room.
-func (s *session) add(c *seen) {
+func (s *session) add(c *seen, served *driver.Call) {
 	// The caller's time decides, so a quick handler's view may still be needed.
 	wanted := s.wants(c) || !c.counted && s.Slower > 0 && c.mark.has(sampled)
 	picked := c.mark.has(sampled)
 	if !c.counted && (!wanted || !picked && !s.narrow && c.err == nil) {
 		return
 	}
-	fits := s.readsBody && c.served != nil && s.fitsBody(c.topic, c.served.Message.Body)
+	fits := s.readsBody && served != nil && s.fitsBody(c.topic, served.Message.Body)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := s.tallies[c.edge]
@@ -140,7 +140,7 @@ func (s *session) add(c *seen) {
 	switch {
 	case !wanted:
 	case len(s.views) < maxViews && (picked || (s.narrow || c.err != nil) && s.rare.take(c.end)):
-		s.views = append(s.views, c.view(s.self, s.bodies))
+		s.views = append(s.views, c.view(s.self, served, s.bodies))
 	case c.counted:
 		t.skipped++
 	}

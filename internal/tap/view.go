@@ -39,11 +39,10 @@ type seen struct {
 	err                  *driver.Error
 	end, took            time.Duration
 	local, counted, last bool
-	served               *driver.Call // on the serving side
 }
 
-// view describes the call as the host with that ID saw it.
-func (c *seen) view(self driver.Instance, bodies bool) View {
+// view describes the call as this host saw it.
+func (c *seen) view(self driver.Instance, served *driver.Call, bodies bool) View {
 	v := View{Side: c.side, Counted: c.counted, Last: c.last, Call: traffic.Call{
 		ID: c.mark.id(), Root: c.mark.root(), Trace: c.trace, Whole: c.mark.has(sampled), Start: clock.Time(c.end - c.took), Took: c.took,
 		Kind: c.kind.String(), Caller: c.caller, CallerRoute: c.callerRoute, Topic: c.topic, Route: c.routeName(), Service: c.service, Local: c.local, Publish: c.publish,
@@ -62,12 +61,12 @@ func (c *seen) view(self driver.Instance, bodies bool) View {
 	case Relayed:
 		v.Via = self.Service
 	case Served:
-		v.Instance, v.Handler, v.Trace = self.ID, c.took, traceOf(c.served.Message.Header)
+		v.Instance, v.Handler, v.Trace = self.ID, c.took, traceOf(served.Message.Header)
 		if v.ID = c.mark.servedID(c.kind, self.ID, c.route); v.ID != c.mark.id() && c.caller != "" {
 			v.Parent = c.mark.id()
 		}
 		if bodies {
-			copyBodies(&v.Call, c.served)
+			copyBodies(&v.Call, served)
 		}
 	}
 	v.Trace = cmp.Or(v.Trace, v.Root)
