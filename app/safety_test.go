@@ -118,6 +118,9 @@ func TestReservationsAreStoredAndRetiredInTheConnectionsDomain(t *testing.T) {
 	general.RequireStop()
 
 	// No host runs, so only the store knows of it.
+	for _, topic := range []string{"", "tax"} {
+		assert.Regexp(t, "tax-de +reserved", execute(t, []Option{config}, "routes", "--topic", topic).exits(0))
+	}
 	execute(t, []Option{config, Plugins(reports)}, "routes", "retire", german).exits(0)
 	defer serve("tax", "topic:tax").RequireStop()
 	execute(t, []Option{config}, "act", german).exits(0)

@@ -5,6 +5,7 @@ package survey
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -72,8 +73,9 @@ func Routes(ctx context.Context, host *core.Host, topic string, quiet time.Durat
 		if _, err := pattern.CheckTopic(topic); err != nil {
 			return Result{}, core.ErrInvalid.Withf("%w", err)
 		}
-		topics[topic] = true
 	}
+	// Only this finds a service that is down, if no host is left on its topics.
+	topics[cmp.Or(topic, ">")] = true
 	services, warnings, err := discovery.Services(ctx, host, discovery.Query{Quiet: quiet, Stats: true})
 	if err != nil {
 		return Result{}, err
@@ -178,7 +180,8 @@ func (s *survey) readTables(ctx context.Context, topics []string) {
 	}
 	_ = group.Wait() // the errors are in errs
 	for i, table := range tables {
-		if errs[i] != nil {
+		// Credentials for some topics only are no fault.
+		if errs[i] != nil && (topics[i] != ">" || !errors.Is(errs[i], core.ErrForbidden)) {
 			s.warnings = append(s.warnings, fmt.Sprintf("the table of topic %q could not be read: %v", topics[i], errs[i]))
 		}
 		for _, entry := range table {
