@@ -13,6 +13,7 @@ import (
 	"github.com/patchbay-go/patchbay/plugins/asyncapi"
 	"github.com/patchbay-go/patchbay/plugins/auth"
 	"github.com/patchbay-go/patchbay/plugins/cache"
+	"github.com/patchbay-go/patchbay/plugins/console"
 	natscontext "github.com/patchbay-go/patchbay/plugins/context"
 	"github.com/patchbay-go/patchbay/plugins/cron"
 	"github.com/patchbay-go/patchbay/plugins/embedded"
@@ -34,7 +35,7 @@ var (
 	// The gateway is last, so it opens last and closes first.
 	onRequest = []core.AnyPlugin{
 		admin.Plugin, telemetry.Plugin, auth.Plugin, resilience.Plugin, validate.Plugin, idempotency.Plugin, cache.Plugin,
-		requestmany.Plugin, streaming.Plugin, cron.Plugin, outbox.Plugin, sysclient.Plugin, hemera.Plugin, asyncapi.Plugin, gateway.Plugin,
+		requestmany.Plugin, streaming.Plugin, cron.Plugin, outbox.Plugin, sysclient.Plugin, hemera.Plugin, asyncapi.Plugin, console.Plugin, gateway.Plugin,
 	}
 )
 

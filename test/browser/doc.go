@@ -1,0 +1,2 @@
+// Package browser drives the console in Chromium. The script .ci/console runs its test.
+package browser
