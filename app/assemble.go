@@ -24,7 +24,7 @@ func (p *program) hostConfig() core.Config {
 	config := core.Config{
 		Version: p.Version, Description: p.Description, Lineage: p.lineage,
 		Timeout: p.Timeout, Limits: p.Limits, Heartbeat: p.Heartbeat, TopicOnly: p.TopicOnly,
-		Weight: p.Weight, EventTokens: p.EventTokens, ForgetReservations: p.ForgetReservations,
+		Weight: p.Weight, TapBodies: p.TapBodies, EventTokens: p.EventTokens, ForgetReservations: p.ForgetReservations,
 	}
 	if !p.unnamed { // plugins can ask whether the name was chosen
 		config.Name = p.Name

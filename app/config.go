@@ -29,6 +29,7 @@ type Config struct {
 	HideSchemas bool          `json:"hide_schemas" doc:"Keep the schemas of the routes' Go types out of discovery."`
 
 	Weight             *int `json:"weight" default:"100" doc:"This replica's share of the calls to each action, from 0 to 10,000."`
+	TapBodies          bool `json:"tap_bodies" doc:"Let a tap that asks see the payloads, results and error messages of this service."`
 	EventTokens        bool `json:"event_tokens" doc:"Send the caller's token with every event that a handler publishes."`
 	ForgetReservations bool `json:"forget_reservations" doc:"Keep reservations out of JetStream, so that they last only while a host or a caller remembers them."`
 

@@ -78,11 +78,11 @@ func TestAReloadChangesTheHostsSettings(t *testing.T) {
 	hosts := make(chan *core.Host, 2)
 	r := newRig(t, []Option{Routes(func(host *core.Host) { hosts <- host })})
 	r.server.Host(t, "svc", func(host *core.Host) error { return greetRoutes(host, &greeter{greetConfig{Word: "other"}}) })
-	writeFile(t, r.path, r.config("word: one")+"weight: 0\nevent_tokens: true\nforget_reservations: true")
+	writeFile(t, r.path, r.config("word: one")+"weight: 0\nevent_tokens: true\nforget_reservations: true\ntap_bodies: true")
 	r.reload("msg=reloaded")
 	before, after := (<-hosts).Config(), (<-hosts).Config()
 	assert.False(t, before.EventTokens || before.ForgetReservations)
-	assert.True(t, after.EventTokens && after.ForgetReservations)
+	assert.True(t, after.EventTokens && after.ForgetReservations && after.TapBodies)
 	assert.Equal(t, before.Lineage, after.Lineage)
 	require.Eventually(t, func() bool {
 		for range 30 {
