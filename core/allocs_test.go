@@ -5,6 +5,7 @@ package core_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -50,7 +51,11 @@ func TestAllocationsOfARemoteCall(t *testing.T) {
 	s.Host(t, "service", addPlain, addSum)
 	caller := s.Host(t, "caller")
 	learn(t, caller, "t")
+	// A caller's first calls are traced, until it has seen that nobody subscribes to everything.
 	plain, validated := allocations(t, caller)
+	for giveUp := time.Now().Add(wait); max(plain, validated) > 23 && time.Now().Before(giveUp); {
+		plain, validated = allocations(t, caller)
+	}
 	assert.LessOrEqual(t, plain, 23.0)
 	assert.LessOrEqual(t, validated, 23.0)
 }
