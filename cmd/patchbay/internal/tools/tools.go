@@ -35,7 +35,7 @@ type workspace struct {
 func (w workspace) run(ctx context.Context, program string, args ...string) ([]byte, error) {
 	fmt.Fprintln(w.progress, "+", program, withoutCredentials(strings.Join(args, " ")))
 	var out bytes.Buffer
-	cmd := exec.CommandContext(ctx, program, args...)
+	cmd := exec.CommandContext(ctx, program, args...) //nolint:gosec // go or git, with the user's own arguments and no shell
 	// A go.work above the folder would not list the new module.
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = w.dir, append(os.Environ(), "GOWORK=off"), &out, w.progress
 	switch err := cmd.Run(); {

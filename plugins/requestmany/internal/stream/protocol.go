@@ -48,7 +48,8 @@ const (
 	chunkHeadroom = 64
 
 	// MinWindow and MaxWindow bound a window. The latter is half of what a server holds for one connection.
-	MinWindow, MaxWindow = 1 << 10, 32 << 20
+	MinWindow = 1 << 10
+	MaxWindow = 32 << 20
 	// windowChunks is how many chunks fit in a window, however small they are.
 	windowChunks = 1024
 

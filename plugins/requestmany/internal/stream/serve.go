@@ -13,7 +13,7 @@ import (
 	"github.com/patchbay-go/patchbay/core/driver"
 )
 
-// IdleTime, as the value of core.Attach, replaces Config.Idle for a route.
+// IdleTime replaces Config.Idle for a route. It is a value for core.Attach.
 type IdleTime time.Duration
 
 // RouteOptions make a route a stream's. Only a plain client's request gets
