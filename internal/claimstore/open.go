@@ -32,15 +32,23 @@ var (
 )
 
 type health struct {
-	open    atomic.Bool // the bucket is known to exist
-	expires atomic.Bool // it can let messages expire
-	retryAt atomic.Int64
-	pause   atomic.Int64 // the last one, so that each kind of failure is logged once
+	open       atomic.Bool // the bucket is known to exist
+	expires    atomic.Bool // it can let messages expire
+	lastChance atomic.Bool // has been taken
+	retryAt    atomic.Int64
+	pause      atomic.Int64 // the last one, so that each kind of failure is logged once
 }
 
 // Usable reports whether Load and Save are worth a try. It is false for a nil Store.
 func (s *Store) Usable() bool {
 	return s != nil && int64(clock.Now()) >= s.health.retryAt.Load() && s.Conn.IsConnected()
+}
+
+// LastChance ends the pause after a failure that may have passed, once. It is for a host that is stopping.
+func (s *Store) LastChance() {
+	if s != nil && s.health.pause.Load() == int64(afterFailure) && !s.health.lastChance.Swap(true) {
+		s.health.retryAt.Store(0)
+	}
 }
 
 // use runs do once the bucket exists, and learns from its failure.

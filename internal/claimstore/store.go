@@ -34,6 +34,10 @@ const (
 
 const parallelWrites = 64
 
+// repeats are the times at which an unanswered request is sent again. A bucket that is new, or
+// between leaders, can drop one, and a subscriber to ">" keeps the server from saying so.
+var repeats = []time.Duration{400 * time.Millisecond, 900 * time.Millisecond, 1400 * time.Millisecond}
+
 // ErrUnusable means that there is no store, or that it failed a moment ago.
 var ErrUnusable = errors.New("reservations cannot be stored")
 
@@ -157,7 +161,7 @@ func (s *Store) request(ctx context.Context, msg *nats.Msg) (jetstream.StreamCon
 func (s *Store) ask(ctx context.Context, msg *nats.Msg, n int, take func(*nats.Msg) (more bool, _ error)) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	replies := make(chan *nats.Msg, 2*n)
+	replies := make(chan *nats.Msg, n*(1+len(repeats)))
 	msg.Reply = s.Conn.NewInbox()
 	sub, err := s.Conn.ChanSubscribe(msg.Reply, replies)
 	if err != nil {
@@ -166,17 +170,21 @@ func (s *Store) ask(ctx context.Context, msg *nats.Msg, n int, take func(*nats.M
 	defer sub.Unsubscribe() //nolint:errcheck // the replies are in
 	mark, look := s.Conn.LastError(), time.NewTicker(10*time.Millisecond)
 	defer look.Stop()
-	err = s.Conn.PublishMsg(msg)
+	began, due, err := time.Now(), repeats, s.Conn.PublishMsg(msg)
 	for more := true; more && err == nil; {
 		select {
 		case reply := <-replies:
 			if natsconn.NoResponders(reply) {
 				return nats.ErrNoResponders
 			}
+			due = nil
 			more, err = take(reply)
 		case <-look.C:
 			if denied := s.Conn.DeniedSince(&mark); denied != nil && sameUse(denied.Subject, msg.Subject) {
 				return denied
+			}
+			if len(due) > 0 && time.Since(began) > due[0] {
+				due, err = due[1:], s.Conn.PublishMsg(msg)
 			}
 		case <-ctx.Done():
 			return ctx.Err()

@@ -185,6 +185,7 @@ func (g *Gossip) Leave(ctx context.Context, topic string) error {
 	}
 	defer m.subs.Close()
 	defer g.save(ctx, topic)
+	g.Store.LastChance()
 	return g.announce(ctx, m, report{Op: opBye})
 }
 
