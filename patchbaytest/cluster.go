@@ -2,9 +2,12 @@ package patchbaytest
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 )
@@ -44,6 +47,22 @@ func newCluster(t testing.TB, options []ServerOption, entrance func(port int) st
 			o.Routes = server.RoutesFromStr("nats://" + strings.Join(entrances, ",nats://"))
 		}))
 	}
+	// A new cluster of nats-server 2.10 now and then stays without a leader that knows all members. It is then begun afresh.
+	for try := 0; try < 3 && !ServerIsAtLeast(t, "2.11"); try++ {
+		for until := time.Now().Add(10 * time.Second); !hasLeader(c) && time.Now().Before(until); {
+			time.Sleep(20 * time.Millisecond)
+		}
+		if hasLeader(c) {
+			break
+		}
+		for _, s := range c {
+			s.Stop()
+			must(t, "emptying the server's store", os.RemoveAll(filepath.Join(s.store, server.JetStreamStoreDir)))
+		}
+		for _, s := range c {
+			s.Restart()
+		}
+	}
 	c.Wait(t)
 	return c
 }
@@ -62,10 +81,12 @@ func (c Cluster) Wait(t testing.TB) {
 
 func waitForLeader(t testing.TB, up []*Server) {
 	t.Helper()
-	waitFor(t, "JetStream's leader", func() bool {
-		return slices.ContainsFunc(up, func(s *Server) bool {
-			return !s.opts.JetStream || s.JetStreamIsLeader() && len(s.JetStreamClusterPeers()) >= len(up)
-		})
+	waitFor(t, "JetStream's leader", func() bool { return hasLeader(up) })
+}
+
+func hasLeader(up []*Server) bool {
+	return slices.ContainsFunc(up, func(s *Server) bool {
+		return !s.opts.JetStream || s.JetStreamIsLeader() && len(s.JetStreamClusterPeers()) >= len(up)
 	})
 }
 

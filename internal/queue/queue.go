@@ -50,8 +50,9 @@ type Entry struct {
 	Policy   Policy
 	Depth    uint8 // of a Nested job
 
-	held int32         // when it came
-	came time.Duration // or 0, if there was no crowd to wait behind
+	held  int32         // when it came
+	came  time.Duration // or 0, if there was no crowd to wait behind
+	began time.Duration
 }
 
 // Outcome is the result of Offer.
@@ -78,6 +79,7 @@ type Queue struct {
 	workers     int
 	nested      nested
 	admission   admission
+	lastTook    time.Duration // by the job that ended last
 	waking      bool
 	closed      bool
 	unbounded   bool
@@ -140,11 +142,17 @@ func (q *Queue) fits(e *Entry) bool {
 		return true
 	case q.bytes+int(e.Size) > q.limits.Bytes, e.Policy != FillBytes && q.held >= q.limits.Running+q.limits.Waiting:
 		return false
-	case e.Policy == Refuse && e.Deadline != 0 && q.held >= alwaysAdmitted/4:
+	case e.Policy == Refuse && e.Deadline != 0 && q.held >= alwaysAdmitted/4 && !q.brisk():
 		e.came = clock.Now()
 		return !q.admission.refuses(e.came, e.Deadline-e.came, q.held)
 	}
 	return true
+}
+
+// brisk reports whether the jobs held will be done in a moment. Measuring each would cost more than it could save.
+func (q *Queue) brisk() bool {
+	const quickJob, fewWorkers, shortLine = 100 * time.Microsecond, 8, 512
+	return q.lastTook < quickJob && q.workers < fewWorkers && q.held < shortLine && q.hasPlace()
 }
 
 // takeExpired clears the head of the queue when every worker is busy. Behind stuck jobs, nothing else would.
@@ -230,7 +238,7 @@ func (w *worker) Work() {
 	}()
 	q.next(&e, 0, false, false)
 	for at, expired := clock.Now(), false; e.Job != nil; q.next(&e, at, expired, false) {
-		e.came = cmp.Or(e.came, at)
+		e.began = at
 		at, expired = e.Job.Run(at)
 	}
 }
@@ -241,8 +249,8 @@ func (q *Queue) next(e *Entry, ended time.Duration, expired, leaving bool) {
 	if e.Job == nil {
 		q.waking = false
 	} else {
-		if ended != 0 && e.Policy == Refuse && q.held > 1 {
-			q.admission.note(e.came, ended, e.held, expired)
+		if q.lastTook = ended - e.began; ended != 0 && e.Policy == Refuse && q.held > 1 && (e.came != 0 || !q.brisk()) {
+			q.admission.note(cmp.Or(e.came, e.began), ended, e.held, expired)
 		}
 		if q.discharge(*e); e.Policy == Nested {
 			q.nested.count(e, -1)
