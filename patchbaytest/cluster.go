@@ -1,6 +1,8 @@
 package patchbaytest
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,6 +12,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 // Cluster is three servers with routes to each other.
@@ -64,7 +68,27 @@ func newCluster(t testing.TB, options []ServerOption, entrance func(port int) st
 		}
 	}
 	c.Wait(t)
+	if os.Getenv(BinaryVariable) != "" && c[0].opts.JetStream {
+		waitFor(t, "room for three replicas", func() bool { return canPlace(t.Context(), c[0].URL()) })
+	}
 	return c
+}
+
+// canPlace tries out what a program does not report: whether its leader has heard from every
+// server how much room it has. It is true if the account that it gets cannot tell.
+func canPlace(ctx context.Context, url string) bool {
+	const noSuitablePeers jetstream.ErrorCode = 10005
+	nc, err := nats.Connect(url)
+	if err != nil {
+		return true
+	}
+	defer nc.Close()
+	js, _ := jetstream.New(nc) // it has no options that could be wrong
+	if _, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: "PATCHBAYTEST_PROBE", Replicas: 3, Storage: jetstream.MemoryStorage}); err == nil {
+		_ = js.DeleteStream(ctx, "PATCHBAYTEST_PROBE") // at worst an empty stream stays
+	}
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	return !refused || refusal.ErrorCode != noSuitablePeers
 }
 
 // Wait returns once the running servers have all their routes and, with JetStream, a leader.

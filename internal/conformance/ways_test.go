@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
@@ -48,7 +49,9 @@ func relayed(t *testing.T, r *rig) {
 	r.awaitRoute(t, relay)
 	var relays atomic.Int64
 	relay.Driver().Tap(func(driver.Call) { relays.Add(1) })
-	t.Cleanup(func() { assert.Positive(t, relays.Load(), "no call was relayed") })
+	t.Cleanup(func() { // a relay that times out ends a moment after its caller
+		assert.Eventually(t, func() bool { return relays.Load() > 0 }, 20*time.Second, 5*time.Millisecond, "no call was relayed")
+	})
 	r.actFrom(patchbaytest.Start(t, core.Config{Name: "caller", Conn: p.Far.Connect(t), TopicOnly: true}))
 }
 
