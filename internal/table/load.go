@@ -20,20 +20,16 @@ const (
 // load is what this host's own calls have shown of a replica.
 type load struct {
 	inFlight, misses  atomic.Int32
-	answers           atomic.Uint32
 	aside, asideUntil atomic.Int64 // aside is 0 while it answers
 }
 
 // Ticket is what was known of a replica when a call to it began.
-type Ticket struct {
-	answers uint32
-	aside   time.Duration
-}
+type Ticket struct{ aside time.Duration }
 
 // Begin counts a call to the replica, until End.
 func (l *load) Begin() Ticket {
 	l.inFlight.Add(1)
-	return Ticket{l.answers.Load(), time.Duration(l.aside.Load())}
+	return Ticket{time.Duration(l.aside.Load())}
 }
 
 // End records how the call ended.
@@ -43,11 +39,11 @@ func (l *load) End(began Ticket, err *driver.Error) {
 	case err.Same(driver.ErrOverloaded):
 		l.setAside(fullAside)
 	case !err.Same(driver.ErrDeadlineExceeded):
-		if l.answers.Add(1); l.misses.Load() != 0 || l.aside.Load() != 0 {
+		if l.misses.Load() != 0 || l.aside.Load() != 0 {
 			l.misses.Store(0)
 			l.aside.Store(0)
 		}
-	case l.answers.Load() == began.answers && l.misses.Add(1) >= missesToSetAside:
+	case l.misses.Add(1) >= missesToSetAside:
 		l.setAside(min(max(2*began.aside, minAside), maxAside))
 	}
 }
