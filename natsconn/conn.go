@@ -90,14 +90,8 @@ func (c *Conn) Sync(ctx context.Context) error {
 func (c *Conn) Check(ctx context.Context, try func() error, subjects ...string) error {
 	unsure, err := c.check(ctx, c.checking.RLocker(), try, subjects)
 	if unsure {
-		return c.CheckOnce(ctx, try, subjects...)
+		_, err = c.check(ctx, &c.checking, try, subjects)
 	}
-	return err
-}
-
-// CheckOnce is Check for what must not happen twice.
-func (c *Conn) CheckOnce(ctx context.Context, try func() error, subjects ...string) error {
-	_, err := c.check(ctx, &c.checking, try, subjects)
 	return err
 }
 
