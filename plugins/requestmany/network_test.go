@@ -3,6 +3,7 @@ package requestmany_test
 import (
 	"context"
 	"io"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -149,7 +150,7 @@ func TestHeadersComeBeforeTheChunks(t *testing.T) {
 			}
 			return err
 		}))
-		for _, n := range []int{0, 3} {
+		for _, n := range slices.Repeat([]int{0, 3}, 50) { // the reply races with the headers
 			var header nats.Header
 			for _, err := range count.Act(t.Context(), caller.Many, upTo{n}, requestmany.Header(&header), requestmany.Window(1)) {
 				require.NoError(t, err)

@@ -130,7 +130,8 @@ func (p *pump) judge(ctx context.Context, state progress) error {
 	remote := opened && !state.local
 	summed := opened && p.failure == nil && p.summary.Sender == state.sender
 	switch {
-	case summed && state.count == p.summary.Chunks:
+	// The reply can overtake the headers of a stream that has no chunk, but its end cannot.
+	case summed && state.count == p.summary.Chunks && (state.count > 0 || state.ended):
 		return ErrWhole
 	case ctx.Err() != nil:
 		if own, ok := errors.AsType[*core.Error](context.Cause(ctx)); ok {
