@@ -53,9 +53,8 @@ func (t *tracker) attach(ctx context.Context) error {
 	switch was := t.position; {
 	case was.Epoch == "":
 	case was.Epoch == now.Epoch:
-		if now.Seen = max(now.Seen, was.Seen); stored.Deliveries == now.Deliveries {
-			pull.Requeue(r.store.Conn, stored.Returned)
-		}
+		now.Seen = max(now.Seen, was.Seen)
+		t.found.Store(&stored)
 		if err := t.reportAbsence(ctx, loss.Change{Subject: r.cfg.Subject, Was: was, Now: now, Stream: in, Away: c.NumWaiting == 0}); err != nil {
 			status.Warn("it cannot be checked whether messages were lost while the subscription was closed", "error", err)
 		}
@@ -71,6 +70,18 @@ func (t *tracker) attach(ctx context.Context) error {
 	t.stream.Store(&stream)
 	t.save(ctx, nil)
 	return r.feeds.connect(&r.feeds.main, c)
+}
+
+// returnAgain repeats the last member's hand-back, which a server that has restarted since has forgotten.
+// It is for a member that is about to pull. While another pulls, it would deliver that one's messages twice.
+func (t *tracker) returnAgain(ctx context.Context) {
+	stored := t.found.Swap(nil)
+	if stored == nil || len(stored.Returned) == 0 || t.r.members.Any(ctx, group.Pulling) {
+		return
+	}
+	if c, err := t.lookUp(ctx); err == nil && format.EpochOf(c) == stored.Epoch && c.Delivered.Consumer == stored.Deliveries {
+		pull.Requeue(t.r.store.Conn, stored.Returned)
+	}
 }
 
 // findStream returns the stream that the subscription names, or else the one that holds its subject.

@@ -175,6 +175,7 @@ func (r *Reader) takeTurn() {
 	if r.cfg.Key != nil {
 		err = r.sharing.run()
 	} else {
+		r.tracker.returnAgain(r.intake)
 		err = errors.Join(
 			r.answer(group.Pulling, r.active),
 			r.answer(group.Working, func() bool { return r.active() && !r.queue.Paused() }),

@@ -67,6 +67,7 @@ func (s *sharing) run() error {
 // lead pulls and shares out messages for one term.
 func (s *sharing) lead(e *group.Election, term int64) error {
 	r := s.r
+	r.tracker.returnAgain(r.intake)
 	if err := r.feeds.start(); err != nil {
 		return err
 	}

@@ -40,7 +40,8 @@ type tracker struct {
 	r       *Reader
 	nudge   chan struct{}
 	stream  atomic.Pointer[jetstream.Stream]
-	letters atomic.Uint64 // dead ones of this subscription, at the last check
+	found   atomic.Pointer[format.Bookmark] // by attach, until this member first pulls
+	letters atomic.Uint64                   // dead ones of this subscription, at the last check
 
 	// Guarded by mu once the watch runs.
 	mu              sync.Mutex
