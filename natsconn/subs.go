@@ -125,6 +125,9 @@ func retire(old *nats.Subscription, into ...*Sub) {
 
 // Merge serves subscriptions of one queue group from a single one on a wider
 // subject, until any of them ends. If the server refuses that, they stay as they are.
+//
+// A server drops a message whose subscription ends while it is being delivered. That can
+// happen here, and when some of the parts end before the others.
 func (c *Conn) Merge(ctx context.Context, subject string, parts ...*Sub) {
 	if c.mergeDenied.Load() {
 		return

@@ -16,7 +16,7 @@ type membership struct {
 	topic  string
 	rev    uint64
 	offers map[string]route
-	subs   natsconn.Subs // for questions to all hosts, and to this one
+	subs   natsconn.Subs // for questions to all hosts
 	gone   bool          // it has said goodbye, and only finishes its calls
 
 	beatAt, reviewAt time.Time
@@ -42,8 +42,13 @@ func (g *Gossip) membershipOf(topic string) *membership {
 	return nil
 }
 
-// Share offers actions that the table has, on a topic that this host follows, and
-// returns once its other hosts know them. After an error they still need Unshare.
+// Questions describes the subscription for a topic's questions to one host, or to wire.All.
+func (g *Gossip) Questions(to, topic string) natsconn.Want {
+	return natsconn.Want{Subject: wire.Subject(wire.Ask, to, topic), Queue: g.Self.ID, Chan: g.in}
+}
+
+// Share offers actions that the table has, on a topic that this host follows and takes its own
+// Questions on, and returns once its other hosts know them. After an error they still need Unshare.
 func (g *Gossip) Share(ctx context.Context, topic string, patterns []*pattern.Pattern) error {
 	change := report{Op: opChange}
 	for _, p := range patterns {
@@ -75,9 +80,7 @@ func (g *Gossip) join(ctx context.Context, topic string, first report) (*members
 	g.watched--
 	g.setCoverage(w)
 	g.mu.Unlock()
-	subs, err := g.Conn.Listen(ctx,
-		natsconn.Want{Subject: wire.Subject(wire.Ask, wire.All, topic), Queue: g.Self.ID, Chan: g.in},
-		natsconn.Want{Subject: wire.Subject(wire.Ask, g.Self.ID, topic), Queue: g.Self.ID, Chan: g.in})
+	subs, err := g.Conn.Listen(ctx, g.Questions(wire.All, topic))
 	if err != nil {
 		return nil, err
 	}
@@ -146,10 +149,9 @@ func (g *Gossip) describe(op string, m *membership) report {
 	return out
 }
 
-// MergeSubscriptions serves a topic's gossip from the same two subscriptions as its calls and its cancellations.
-func (g *Gossip) MergeSubscriptions(ctx context.Context, topic string, calls, cancels *natsconn.Sub) {
+// MergeSubscriptions serves a topic's gossip from the same subscription as its cancellations.
+func (g *Gossip) MergeSubscriptions(ctx context.Context, topic string, cancels *natsconn.Sub) {
 	w := locked(g, func() *topicWatch { return g.watches.Get(topic) })
-	g.Conn.Merge(ctx, wire.Subject("*", g.Self.ID, topic), calls, w.membership.subs[1])
 	g.Conn.Merge(ctx, wire.Subject("*", wire.All, topic), w.subs[0], w.membership.subs[0], cancels)
 }
 

@@ -142,10 +142,13 @@ func (s *server) join(ctx context.Context, t *topic, c *change) (err error) {
 	if t.actions > 0 && t.direct == nil {
 		own, err = s.Conn.Listen(ctx,
 			natsconn.Want{Subject: wire.Subject(wire.Cancel, wire.All, t.name), Queue: s.Self.ID, Handler: s.onCancel},
-			natsconn.Want{Subject: wire.Subject(wire.Call, s.Self.ID, t.name), Queue: s.Self.ID, Handler: s.onDirect, Length: backlogLength, Bytes: backlogBytes})
+			natsconn.Want{Subject: wire.Subject(wire.Call, s.Self.ID, t.name), Queue: s.Self.ID, Handler: s.onDirect, Length: backlogLength, Bytes: backlogBytes},
+			s.Gossip.Questions(s.Self.ID, t.name))
 		if err != nil {
 			return err
 		}
+		// A swap of subscriptions can lose a message. So these two merge before any caller knows them, and end together.
+		s.Conn.Merge(ctx, wire.Subject("*", s.Self.ID, t.name), own[1:]...)
 		s.mu.Lock()
 		if old := s.cancelSubs[t]; old != nil {
 			old.subs.Close()
@@ -159,7 +162,7 @@ func (s *server) join(ctx context.Context, t *topic, c *change) (err error) {
 		}
 	}
 	if own != nil {
-		s.Gossip.MergeSubscriptions(ctx, t.name, own[1], own[0])
+		s.Gossip.MergeSubscriptions(ctx, t.name, own[0])
 	}
 	fresh := false
 	for key, g := range t.groups {
