@@ -79,11 +79,17 @@ type daemon struct {
 }
 
 func (s *site) serve(role string, args ...string) *daemon {
+	d := s.start(role, append([]string{"run"}, args...)...)
+	d.await("msg=serving", 1)
+	return d
+}
+
+func (s *site) start(role string, args ...string) *daemon {
 	log, err := os.CreateTemp(s.dir, "log")
 	require.NoError(s.t, err)
 	defer log.Close()
-	d := &daemon{s.t, s.command(role, append([]string{"run"}, args...)...), log.Name()}
-	d.cmd.Stderr = log
+	d := &daemon{s.t, s.command(role, args...), log.Name()}
+	d.cmd.Stdout, d.cmd.Stderr = log, log
 	require.NoError(s.t, d.cmd.Start())
 	s.t.Cleanup(func() {
 		_ = d.cmd.Process.Kill() // if the test has not stopped it
@@ -92,7 +98,6 @@ func (s *site) serve(role string, args ...string) *daemon {
 			s.t.Log(d.logged())
 		}
 	})
-	d.await("msg=serving", 1)
 	return d
 }
 

@@ -5,11 +5,10 @@ import (
 	"github.com/patchbay-go/patchbay/app"
 	"github.com/patchbay-go/patchbay/cmd/patchbay/internal/tools"
 	"github.com/patchbay-go/patchbay/standard"
-	"github.com/patchbay-go/patchbay/tap"
 )
 
 func main() { app.Main(stock()...) }
 
 func stock() []app.Option {
-	return []app.Option{standard.Plugins(), app.Commands(tools.Commands...), app.Commands(tap.Command)}
+	return []app.Option{standard.Plugins(), app.Commands(tools.Commands...)}
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -195,6 +196,33 @@ func TestCommandsOfThePlugins(t *testing.T) {
 	assert.Contains(t, s.run("stock", 0, "streams", "dead", "purge", "--all", "--json", server), `"purged":1`)
 	require.NoError(t, client.Stop(t.Context()))
 	s.stop()
+}
+
+func TestTheConsoleAndTheTapSeeAService(t *testing.T) {
+	server := patchbaytest.NewServer(t)
+	server.Host(t, "adder", sum.Handle(func(_ context.Context, in terms) (int, error) { return in.A + in.B, nil }))
+	s, url := newSite(t), "--server="+server.URL()
+	console, tap := s.start("stock", "console", "--read-only", url), s.start("stock", "tap", "topic:math", url)
+	console.await("/\n", 1)
+	page := regexp.MustCompile(`http://127\.0\.0\.1:\d+/[\w-]+/`).FindString(console.logged())
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		resp, err := client.Get(page + "api/system")
+		require.NoError(c, err)
+		defer resp.Body.Close()
+		system, _ := io.ReadAll(resp.Body) // a short one fails below
+		assert.Contains(c, string(system), `"name":"adder"`)
+	}, patience, 50*time.Millisecond)
+	resp, err := client.Post(page+"api/call", "application/json", strings.NewReader(`{"pattern":"topic:math,cmd:add"}`))
+	require.NoError(t, err)
+	require.NoError(t, resp.Body.Close())
+	assert.Equal(t, http.StatusForbidden, resp.StatusCode)
+
+	tap.await("Tapping: adder", 1)
+	assert.Equal(t, "3\n", s.run("stock", 0, "act", "topic:math,cmd:add,a:1,b:2", url))
+	tap.await("topic:math,cmd:add", 1)
+	console.stop()
+	tap.stop()
 }
 
 func TestSys(t *testing.T) {

@@ -96,9 +96,11 @@ func TestAServiceThatWasDownBeforeTheConsoleStarted(t *testing.T) {
 	server := patchbaytest.NewServer(t)
 	server.Host(t, "tax", echo[sale]("topic:tax,cmd:rate"))
 	require.NoError(t, server.Host(t, "tax-de", echo[sale]("topic:tax,cmd:rate,country:DE")).Stop(t.Context()))
+	require.NoError(t, server.Host(t, "mailer", echo[sale]("topic:mail")).Stop(t.Context())) // the last host of its topic
 	p := open(t, server, console.Config{})
 	eventually(t, func(c *assert.CollectT) {
-		assert.Contains(c, ask[watch.System](c, p, "system", nil).Services, watch.Service{Name: "tax-de", Routes: 1, Down: true})
+		down := []watch.Service{{Name: "tax-de", Routes: 1, Down: true}, {Name: "mailer", Routes: 1, Down: true}}
+		assert.Subset(c, ask[watch.System](c, p, "system", nil).Services, down)
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/tap"
 )
 
 // Main runs the command that the process's arguments name, with its signals, and exits.
@@ -125,7 +126,7 @@ func (c *cli) root(name string) (*cobra.Command, error) {
 		c.runCommand(), c.validateCommand(), c.checkCommand(), c.pluginsCommand(), c.versionCommand(name),
 		c.actCommand(), c.publishCommand(), c.listenCommand(), c.routesCommand(),
 	)
-	errs := []error{root.MarkPersistentFlagFilename("config", "yaml", "yml", "json")}
+	errs := []error{root.MarkPersistentFlagFilename("config", "yaml", "yml", "json"), c.mount(root, "", tap.Command)}
 	for _, plugin := range c.app.Plugins {
 		for _, command := range plugin.Commands {
 			errs = append(errs, c.mount(root, plugin.ID, command))

@@ -63,6 +63,8 @@ type directory struct {
 
 	mu        sync.Mutex
 	instances map[core.Instance]*instance
+	// reserved has what no instance can tell: the routes of topics whose hosts are all down.
+	reserved []core.Entry
 }
 
 func newDirectory(host *core.Host) *directory {
@@ -94,8 +96,24 @@ func (d *directory) ask(ctx context.Context) (warnings []string, err error) {
 	if answers, _, err = discovery.Services(ctx, d.host, discovery.Query{}); err == nil {
 		d.takeNotes(answers)
 		d.notesAt = asked
+		if err := d.readTable(ctx); err != nil {
+			warnings = append(warnings, "Services that are down may be missing: "+err.Error())
+		}
 	}
 	return warnings, err
+}
+
+func (d *directory) readTable(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, interval)
+	defer cancel()
+	table, err := d.host.Table(ctx, ">")
+	if errors.Is(err, core.ErrForbidden) { // the instances still tell of their own topics
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.reserved = slices.DeleteFunc(table, func(e core.Entry) bool { return e.ReservedFor == "" })
+	return err
 }
 
 // takeStats reports whether any route is new.

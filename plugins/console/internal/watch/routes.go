@@ -113,6 +113,9 @@ func (d *directory) list() ([]Service, []Route) {
 			route(Key{action, waitsFor, pattern}, topicOf(pattern))
 		}
 	}
+	for _, e := range d.reserved {
+		route(Key{action, e.ReservedFor, e.Pattern}, topicOf(e.Pattern))
+	}
 	for _, r := range routes {
 		r.TypesDiffer = len(types[sharers(r.Key)]) > 1
 		s := service(r.Service)
