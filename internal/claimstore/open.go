@@ -18,13 +18,8 @@ import (
 // How long the store is left alone after a failure that may pass, after finding no JetStream, and after a refusal.
 const afterFailure, afterAbsence, afterRefusal = 2 * time.Second, 30 * time.Second, time.Hour
 
-// JetStream's error codes that nats.go has no name for.
-const (
-	codeUnavailable     jetstream.ErrorCode = 10008
-	codeNotLeader       jetstream.ErrorCode = 10009
-	codeStreamOffline   jetstream.ErrorCode = 10118
-	codeWriteInProgress jetstream.ErrorCode = 10164
-)
+// codeWriteInProgress is an error code of JetStream that nats.go has no name for.
+const codeWriteInProgress jetstream.ErrorCode = 10164
 
 var (
 	errNoJetStream = errors.New("the account has no JetStream")
@@ -92,7 +87,7 @@ func (s *Store) fail(err error) {
 // passes reports whether a failure is what an outage or an election causes.
 func passes(err error) bool {
 	_, refused := errors.AsType[*jetstream.APIError](err)
-	return hasCode(err, codeUnavailable, codeNotLeader, codeStreamOffline, jetstream.JSErrCodeStreamNotFound) ||
+	return natsconn.IsJetStreamTransient(err) || hasCode(err, jetstream.JSErrCodeStreamNotFound) ||
 		!refused && !natsconn.IsDenied(err) && !errors.Is(err, errNoJetStream)
 }
 

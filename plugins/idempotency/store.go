@@ -18,6 +18,7 @@ import (
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/natsconn"
 )
 
 // state is how far the call with a key has come.
@@ -170,13 +171,8 @@ func (s *store) put(ctx context.Context, key string, revision uint64, r record, 
 	return ack.Sequence, nil
 }
 
-// JetStream's error codes that nats.go has no name for.
-const (
-	codeUnavailable     jetstream.ErrorCode = 10008
-	codeNotLeader       jetstream.ErrorCode = 10009
-	codeStreamOffline   jetstream.ErrorCode = 10118
-	codeWriteInProgress jetstream.ErrorCode = 10164
-)
+// codeWriteInProgress is an error code of JetStream that nats.go has no name for.
+const codeWriteInProgress jetstream.ErrorCode = 10164
 
 func hasCode(err error, codes ...jetstream.ErrorCode) bool {
 	api, ok := errors.AsType[*jetstream.APIError](err)
@@ -186,7 +182,7 @@ func hasCode(err error, codes ...jetstream.ErrorCode) bool {
 // passes reports whether a failure is what a restart or an election causes.
 func passes(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, jetstream.ErrNoStreamResponse) || errors.Is(err, nats.ErrDisconnected) ||
-		errors.Is(err, nats.ErrReconnectBufExceeded) || hasCode(err, codeUnavailable, codeNotLeader, codeStreamOffline)
+		errors.Is(err, nats.ErrReconnectBufExceeded) || natsconn.IsJetStreamTransient(err)
 }
 
 // retryPause separates two tries at the same thing.

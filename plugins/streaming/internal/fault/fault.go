@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/natsconn"
 )
 
 // Package streaming has the same values, and describes them.
@@ -31,14 +32,11 @@ var ErrStopped = core.ErrUnavailable.Withf("the host has stopped")
 const (
 	CodeAccountFull      jetstream.ErrorCode = 10002
 	CodeNoPeers          jetstream.ErrorCode = 10005
-	CodeUnavailable      jetstream.ErrorCode = 10008
-	CodeNotLeader        jetstream.ErrorCode = 10009
 	CodeServerFull       jetstream.ErrorCode = 10023
 	CodeNoStorage        jetstream.ErrorCode = 10047
 	CodeNotClustered     jetstream.ErrorCode = 10074
 	CodeStoreFailed      jetstream.ErrorCode = 10077
 	CodeMaxBytesRequired jetstream.ErrorCode = 10113
-	CodeStreamOffline    jetstream.ErrorCode = 10118
 	CodeConsumerOffline  jetstream.ErrorCode = 10119
 	CodeNoTier           jetstream.ErrorCode = 10120
 	CodeTooManyUnacked   jetstream.ErrorCode = 10121
@@ -55,7 +53,7 @@ func HasCode(err error, codes ...jetstream.ErrorCode) bool {
 func Transient(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrReconnectBufExceeded) ||
 		errors.Is(err, nats.ErrDisconnected) ||
-		HasCode(err, CodeUnavailable, CodeNotLeader, CodeStreamOffline, CodeConsumerOffline, CodeBeingStored)
+		natsconn.IsJetStreamTransient(err) || HasCode(err, CodeConsumerOffline, CodeBeingStored)
 }
 
 // Missing reports whether err says that a stream, a consumer or a message does not exist.
