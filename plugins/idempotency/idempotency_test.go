@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -213,6 +214,33 @@ func TestACallOutlastsItsCallerAndItsLease(t *testing.T) {
 	assert.Equal(t, 1, booked(t.Context(), t, caller, key))
 	retries, _ := resilience.From(caller)
 	assert.EqualValues(t, 2, retries.Stats()[0].Retries)
+}
+
+func TestATimeoutThatComesBeforeTheContextEndsIsAnInterruption(t *testing.T) {
+	t.Parallel()
+	var timedOut sync.Map
+	o := office{cfg: idempotency.Config{Timeout: time.Millisecond}, during: func(ctx context.Context, _ int) error {
+		if core.Meta(ctx, "hurried") == "" {
+			return nil
+		}
+		// A socket or a nested act with the context's deadline notices it by itself.
+		for deadline, _ := ctx.Deadline(); time.Now().Before(deadline); {
+			timedOut.Store(idempotency.KeyFrom(ctx), true)
+		}
+		return os.ErrDeadlineExceeded
+	}}
+	h := patchbaytest.NewServer(t).Host(t, "seats", o.serve(keep))
+	// On a busy machine a call can expire before its handler starts, and then does not count.
+	for i, counted := 0, 0; counted < 5; i++ {
+		name := fmt.Sprint(i)
+		_, err := Book.Act(core.WithMeta(t.Context(), "hurried", "yes"), h, Seat{1}, idempotency.Key(name), core.Timeout(time.Duration(10+i)*time.Millisecond))
+		require.Error(t, err)
+		_, err = try(t.Context(), h, idempotency.Key(name))
+		if _, ran := timedOut.Load(name); ran {
+			require.ErrorIs(t, err, idempotency.ErrInterrupted)
+			counted++
+		}
+	}
 }
 
 func TestResilienceRepeatsOnlyWhereTheKeyIsHonoured(t *testing.T) {

@@ -145,7 +145,8 @@ func (c *leaseClock) lapsed(ctx context.Context, s *store, r record) (_ bool, er
 // handle runs the call that has the key, and stores how it ended.
 func (r *run) handle(ctx context.Context, req *core.Request, next core.Handler) (any, error) {
 	// A caller that gives up is about to retry. Cancelling would leave that retry a half-done call.
-	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), req.Deadline().Add(r.cfg.Timeout))
+	deadline := req.Deadline().Add(r.cfg.Timeout)
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
 	defer context.AfterFunc(r.life, cancel)()
 
@@ -156,8 +157,10 @@ func (r *run) handle(ctx context.Context, req *core.Request, next core.Handler) 
 		r.finish(outcome)
 	}()
 	result, err := answer.Record(ctx, req, next)
+	// A socket or a nested act can notice the deadline before the context does.
+	cutShort := ctx.Err() != nil || time.Until(deadline) <= 0
 	switch {
-	case result.Chunked, err != nil && (ctx.Err() != nil || errors.Is(err, answer.ErrUnencodable)):
+	case result.Chunked, err != nil && (cutShort || errors.Is(err, answer.ErrUnencodable)):
 	case err == nil:
 		outcome = record{State: done, Header: result.Header, body: result.Body}
 	default:
