@@ -64,6 +64,9 @@ func New(host *core.Host, cfg Config) (*Cache, error) {
 	if err := core.Decorate(host, c); err != nil {
 		return nil, err
 	}
+	if err := host.Hook(core.Hook{Name: pluginID, Serve: dropping, Stage: driver.StageObserve, Blind: true}); err != nil {
+		return nil, err
+	}
 	return c, host.Hook(core.Hook{
 		Name: pluginID, Start: c.start, Open: c.open, Close: c.close, Stop: c.stop, Route: c.claim,
 		Serve: c.serve, Stage: driver.StageAnswer, Blind: true, Enforces: pluginID,

@@ -262,6 +262,30 @@ func TestAnEventDropsAFillThatIsUnderWay(t *testing.T) {
 	assert.Equal(t, 2, s.get(t.Context(), t, "A"))
 }
 
+func TestNoMiddlewareCanRefuseADrop(t *testing.T) {
+	t.Parallel()
+	var s shop
+	server := patchbaytest.NewServer(t, patchbaytest.NoJetStream())
+	h := server.Host(t, "prices", withAuth, s.serve(forever, dropBySKU), func(h *core.Host) error {
+		return h.Use(func(next core.Handler) core.Handler {
+			return func(ctx context.Context, req *core.Request) (any, error) {
+				if core.Meta(ctx, "tenant") == "" {
+					return nil, errors.New("the call names no tenant")
+				}
+				return next(ctx, req)
+			}
+		})
+	})
+	admin, ann, listener := server.Host(t, "admin"), core.WithMeta(as(t, h, "ann"), "tenant", "acme"), h.Routes()[0]
+	require.True(t, listener.Info().Listener)
+	for name, publisher := range map[string]context.Context{"no tenant": t.Context(), "a foreign token": auth.WithToken(ann, "foreign")} {
+		stale, heard := s.get(ann, t, "A"), listener.Stats().Calls
+		require.NoError(t, Changed.Publish(publisher, admin, Item{"A"}))
+		eventually(t, func() bool { return listener.Stats().Calls > heard })
+		assert.Greater(t, s.get(ann, t, "A"), stale, name)
+	}
+}
+
 func TestEveryReplicaDropsAndAReconnectDropsAll(t *testing.T) {
 	t.Parallel()
 	server := patchbaytest.NewServer(t)

@@ -133,6 +133,20 @@ type listeners struct {
 	byPattern map[string]*atomic.Pointer[[]*index]
 }
 
+// dropping drops results when one of the listeners gets an event. It comes before
+// the middleware that can refuse an event, since a refusal would leave stale results.
+func dropping(next core.Handler) core.Handler {
+	return func(ctx context.Context, req *core.Request) (any, error) {
+		if indexes, ok := core.Attached[*atomic.Pointer[[]*index]](req); ok {
+			event := fieldsOf(req.Body)
+			for _, x := range *indexes.Load() {
+				x.drop(event)
+			}
+		}
+		return next(ctx, req)
+	}
+}
+
 // indexFor listens for an event, if the host does not yet, and returns the index of the fields.
 func (l *listeners) indexFor(host *core.Host, d Drop) (*index, error) {
 	pattern, _, err := driver.ParsePattern(d.Event)
@@ -147,13 +161,8 @@ func (l *listeners) indexFor(host *core.Host, d Drop) (*index, error) {
 		indexes.Store(new([]*index))
 		// A queue group of its own is Broadcast that leaves the host's other listeners alone.
 		// Events carry no token, and all that a stranger's can do is to cause a miss.
-		if _, err := host.On(pattern, func(_ context.Context, req *core.Request) error {
-			event := fieldsOf(req.Body)
-			for _, x := range *indexes.Load() {
-				x.drop(event)
-			}
-			return nil
-		}, core.Queue("patchbay.cache."+host.ID()), auth.Public(), core.Doc("Drops cached results.")); err != nil {
+		if _, err := host.On(pattern, func(context.Context, *core.Request) error { return nil }, // dropping does the work
+			core.Attach(indexes), core.Queue("patchbay.cache."+host.ID()), auth.Public(), core.Doc("Drops cached results.")); err != nil {
 			return nil, err
 		}
 		if l.byPattern == nil {
