@@ -102,25 +102,34 @@ func (j *job) arm(ctx context.Context) error {
 }
 
 func (j *job) keepArmed(ctx context.Context) {
-	for wait := time.Until(j.armed); ; {
+	for wait := time.Until(j.armed); ; wait = j.rearm(ctx) {
 		select {
 		case <-time.After(min(wait, rearmAfter)):
 		case <-ctx.Done():
 			return
 		}
-		last := j.armed
-		switch err := j.arm(ctx); {
-		case err == nil:
-			j.failure.Store(nil)
-			if wait = time.Until(j.armed); j.armed.Equal(last) && wait <= 0 { // it is never due again
-				wait = rearmAfter
-			}
-		case ctx.Err() == nil:
-			if wait = time.Second; j.failure.Swap(&err) == nil {
-				j.host.Logger().Warn("a job's next run is not scheduled yet", "error", err)
-			}
-		}
 	}
+}
+
+// rearm sets the timer again, and returns how long that can be left alone.
+func (j *job) rearm(ctx context.Context) time.Duration {
+	var err error
+	if j.host.Conn().IsConnected() {
+		err = j.arm(ctx)
+	} else { // the connection would keep a timer for each missed run, and send them all when it is back
+		err = fmt.Errorf("setting the timer of job %q: NATS is not connected", j.Name)
+	}
+	if err != nil {
+		if ctx.Err() == nil && j.failure.Swap(&err) == nil {
+			j.host.Logger().Warn("a job's next run is not scheduled yet", "error", err)
+		}
+		return time.Second
+	}
+	j.failure.Store(nil)
+	if j.next(j.armed).IsZero() { // it is never due again
+		return rearmAfter
+	}
+	return time.Until(j.armed)
 }
 
 func (j *job) handle(ctx context.Context, t tick) error {
