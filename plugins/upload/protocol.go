@@ -21,6 +21,7 @@ const (
 	headerChunk = "Patchbay-Chunk"  // the chunk's number, from 1
 	headerBeat  = "Patchbay-Beat"   // chunks so far
 	headerEnd   = "Patchbay-End"    // chunks in all
+	headerRead  = "Patchbay-Read"   // on a credit: bytes that the handler has read
 
 	maxChunk = 128 << 10
 	// chunkHeadroom is what a chunk's header takes of max_payload.

@@ -22,6 +22,7 @@ type receiver struct {
 	fail   context.CancelCauseFunc
 	grant  func(credit int64) // tells the sender
 	credit atomic.Int64
+	read   atomic.Int64 // bytes
 	silent atomic.Int32 // beats since the sender was heard
 
 	// Of the sender's messages, which come one at a time.
@@ -85,7 +86,7 @@ func (r *receiver) connect(h *core.Host, inbox, topic string) (disconnect func()
 				r.onMessage(&nats.Msg{Header: header, Data: slices.Clone(data)})
 				return nil
 			}
-			r.grant = func(credit int64) { s.onCredit(credit, deliver) }
+			r.grant = func(credit int64) { s.onCredit(credit, r.read.Load(), deliver) }
 			return func() {}, nil
 		}
 	}
@@ -97,7 +98,10 @@ func (r *receiver) connect(h *core.Host, inbox, topic string) (disconnect func()
 	if err != nil {
 		return nil, core.ErrUnavailable.Withf("%w", err)
 	}
-	r.grant = func(credit int64) { _ = conn.PublishRequest(inbox, subject, []byte(decimal(credit))) } // the next beat repeats it
+	r.grant = func(credit int64) {
+		header := nats.Header{headerRead: {decimal(r.read.Load())}}
+		_ = conn.PublishMsg(&nats.Msg{Subject: inbox, Reply: subject, Header: header, Data: []byte(decimal(credit))}) // the next beat repeats it
+	}
 	return func() { _ = sub.Unsubscribe() }, nil
 }
 
@@ -156,6 +160,7 @@ func (r *receiver) Read(p []byte) (int, error) {
 	}
 	n := copy(p, r.rest)
 	r.rest = r.rest[n:]
+	r.read.Add(int64(n))
 	return n, nil
 }
 

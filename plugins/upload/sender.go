@@ -27,6 +27,7 @@ type sender struct {
 	mu     sync.Mutex // also keeps beats and chunks in order
 	post   post       // nil until the receiver has been heard
 	credit int64
+	read   int64 // bytes, by the handler
 	sent   int64
 	ended  bool
 }
@@ -48,7 +49,8 @@ func send(ctx context.Context, h *core.Host, file File, act func(context.Context
 		}
 		sub, err := conn.Subscribe(inbox, func(msg *nats.Msg) {
 			if credit, err := strconv.ParseInt(string(msg.Data), 10, 64); err == nil {
-				s.onCredit(credit, func(header nats.Header, data []byte) error {
+				read, _ := strconv.ParseInt(msg.Header.Get(headerRead), 10, 64) // without it, only credit shows progress
+				s.onCredit(credit, read, func(header nats.Header, data []byte) error {
 					return conn.PublishMsg(&nats.Msg{Subject: msg.Reply, Header: header, Data: data})
 				})
 			}
@@ -82,13 +84,14 @@ func send(ctx context.Context, h *core.Host, file File, act func(context.Context
 	return err
 }
 
-func (s *sender) onCredit(credit int64, to post) {
+func (s *sender) onCredit(credit, read int64, to post) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.post = to
 	_ = s.report() // the receiver notices silence
-	if credit > s.credit {
-		s.credit = credit
+	// A slow reader can take longer than the sender's patience to earn more credit.
+	if credit > s.credit || read > s.read {
+		s.credit, s.read = max(s.credit, credit), max(s.read, read)
 		select {
 		case s.credited <- struct{}{}:
 		default:

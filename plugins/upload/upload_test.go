@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -173,6 +174,24 @@ func TestOnlyTheHandlersStallingIsLimited(t *testing.T) {
 	assert.Equal(t, "late", got)
 	_, err = put.Act(t.Context(), h, none{}, upload.File{Reader: new(endless), Name: "stall"})
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+func TestAHandlerThatReadsSlowlyHasNotStalled(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := patchbaytest.Host(t, serves(func(_ context.Context, _ none, file upload.File) (string, error) {
+			for row := make([]byte, 1); ; <-time.After(time.Second) { // on the bubble's clock
+				if _, err := file.Read(row); errors.Is(err, io.EOF) {
+					return "imported", nil
+				} else if err != nil {
+					return "", err
+				}
+			}
+		}))
+		got, err := put.Act(t.Context(), h, none{}, upload.File{Reader: bytes.NewReader(make([]byte, 200))})
+		require.NoError(t, err)
+		assert.Equal(t, "imported", got)
+	})
 }
 
 // The test plays the sender's part of the protocol.
