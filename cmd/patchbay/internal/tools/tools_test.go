@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"archive/zip"
 	"bytes"
 	"os"
 	"os/exec"
@@ -54,6 +55,52 @@ func TestPatchbayFromAGitURL(t *testing.T) {
 	assert.Equal(t, "./"+cloned+"\n", run(t, w.dir, true, "go", "list", "-m", "-f", "{{.Replace.Path}}", toolkit))
 	assert.NoDirExists(t, filepath.Join(w.dir, cloned, ".git"))
 	assert.Equal(t, "https://****@example.com/a", withoutCredentials("https://bob:secret@example.com/a"))
+}
+
+// publish adds a version of a module to a GOPROXY that is a folder.
+func publish(t *testing.T, proxy workspace, module, version string, files map[string]string) {
+	t.Helper()
+	files["go.mod"] = "module " + module + "\n\ngo 1.21\n"
+	var archive bytes.Buffer
+	packer := zip.NewWriter(&archive)
+	for name, text := range files {
+		file, err := packer.Create(module + "@" + version + "/" + name)
+		require.NoError(t, err)
+		_, err = file.Write([]byte(text))
+		require.NoError(t, err)
+	}
+	require.NoError(t, packer.Close())
+	folder := module + "/@v/"
+	versions, _ := os.ReadFile(filepath.Join(proxy.dir, folder, "list")) // the first version finds none
+	require.NoError(t, proxy.write(folder+"list", append(versions, version+"\n"...)))
+	require.NoError(t, proxy.write(folder+version+".info", []byte(`{"Version":"`+version+`"}`)))
+	require.NoError(t, proxy.write(folder+version+".mod", []byte(files["go.mod"])))
+	require.NoError(t, proxy.write(folder+version+".zip", archive.Bytes()))
+}
+
+func TestBuildWithPublishedVersions(t *testing.T) {
+	proxy, dir := workspace{dir: t.TempDir()}, t.TempDir()
+	// This stand-in for Patchbay builds in a moment, and prints the plugins that it is given.
+	publish(t, proxy, toolkit, "v1.0.0", map[string]string{
+		"app/app.go":           "package app\nfunc Available(s string) string { return s }\nfunc Main(all ...string) { for _, s := range all { print(s, `;`) } }",
+		"standard/standard.go": "package standard\nfunc Plugins() string { return `stock` }",
+	})
+	for _, name := range []string{"pinned", "latest"} {
+		for _, version := range []string{"v1.0.0", "v1.1.0"} {
+			publish(t, proxy, "example.com/"+name, version, map[string]string{"sub/sub.go": "package sub\nvar Plugin = `" + name + " " + version + "`"})
+		}
+	}
+	t.Setenv("GOPROXY", "file://"+filepath.ToSlash(proxy.dir))
+	t.Setenv("GONOPROXY", "none")
+	t.Setenv("GOSUMDB", "off")
+	t.Setenv("GOMODCACHE", t.TempDir())
+	t.Setenv("GOFLAGS", "-modcacherw") // so that the test can delete that cache
+
+	build := []string{"build", "--patchbay", "v1.0.0", "--output", "custom.exe", "--with", "example.com/latest/sub", "--with"}
+	assert.Contains(t, run(t, dir, false, "patchbay", append(build, "example.com/pinned/sub@v1.9.0")...), "v1.9.0")
+	assert.NoFileExists(t, filepath.Join(dir, "custom.exe"))
+	run(t, dir, true, "patchbay", append(build, "example.com/pinned/sub@v1.0.0")...)
+	assert.Equal(t, "stock;latest v1.1.0;pinned v1.0.0;", run(t, dir, true, filepath.Join(dir, "custom.exe")))
 }
 
 func TestAWrongUseLeavesNothing(t *testing.T) {
