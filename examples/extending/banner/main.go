@@ -18,7 +18,7 @@ type Config struct {
 	APIKey core.Secret `json:"api_key" reload:"restart" doc:"The key for the printing service."`
 }
 
-// Validate runs when the settings are read.
+// Validate runs when the settings are read. It allows 0, which is what a missing key gives.
 func (c Config) Validate() error {
 	if c.Repeat < 0 || c.Repeat > 10 {
 		return errors.New("repeat must be from 1 to 10")
