@@ -97,7 +97,10 @@ func (b *Box) complete(ctx context.Context, r *row, value any) (err error) {
 	if len(r.key) > maxKey {
 		return core.ErrInvalid.Withf("the key has %d bytes, and the limit is %d", len(r.key), maxKey)
 	}
-	r.key = cmp.Or(url.QueryEscape(r.key), noKey)
+	if r.key = url.QueryEscape(r.key); r.key == noKey {
+		r.key = "%2D" // the same text, which must not pass for no key
+	}
+	r.key = cmp.Or(r.key, noKey)
 	if raw, ok := value.(core.Raw); ok {
 		r.body = raw
 	} else if r.body, err = codec.Marshal(value); err != nil {

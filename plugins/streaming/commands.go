@@ -20,7 +20,7 @@ import (
 type run = func(context.Context, core.Console) error
 
 var commands = []core.Command{{
-	Name: "streams", Summary: "List durable subscriptions with their lag, and pending timers.", Setup: listCommand,
+	Name: "streams", Summary: "List durable subscriptions with their lag, and pending timers", Setup: listCommand,
 	Sub: []core.Command{{
 		Name: "dead", Summary: "List, replay or purge dead letters.",
 		Sub: []core.Command{
