@@ -31,7 +31,8 @@ type watcher struct {
 // watch returns once the gateway has taken the viewer in.
 func (c client) watch(path string, headers ...string) *watcher {
 	c.Helper()
-	ctx, cancel := context.WithTimeout(c.Context(), 3*patience)
+	// This limit is for all that the viewer reads.
+	ctx, cancel := context.WithTimeout(c.Context(), 10*patience)
 	resp, err := c.open(ctx, "GET "+path, "", headers...) //nolint:bodyclose // the context closes it
 	c.Cleanup(cancel)
 	require.NoError(c, err)
