@@ -2,20 +2,32 @@ package natsconn
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
 
 // JetStream's error codes that nats.go has no name for.
 const (
-	codeUnavailable   jetstream.ErrorCode = 10008
-	codeNotLeader     jetstream.ErrorCode = 10009
-	codeStreamOffline jetstream.ErrorCode = 10118
+	codeUnavailable     jetstream.ErrorCode = 10008
+	codeNotLeader       jetstream.ErrorCode = 10009
+	codeStreamOffline   jetstream.ErrorCode = 10118
+	codeWriteInProgress jetstream.ErrorCode = 10164
 )
+
+// HasJetStreamCode reports whether err is an answer of JetStream with one of the codes.
+func HasJetStreamCode(err error, codes ...jetstream.ErrorCode) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && slices.Contains(codes, api.ErrorCode)
+}
+
+// IsJetStreamConflict reports whether a write that expected a subject's last sequence has lost to another.
+func IsJetStreamConflict(err error) bool {
+	return HasJetStreamCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWriteInProgress)
+}
 
 // IsJetStreamTransient reports whether err is an answer that JetStream gives during a restart or an
 // election, so that the request is worth another try. It is false for a timeout or a broken connection.
 func IsJetStreamTransient(err error) bool {
-	api, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && (api.ErrorCode == codeUnavailable || api.ErrorCode == codeNotLeader || api.ErrorCode == codeStreamOffline)
+	return HasJetStreamCode(err, codeUnavailable, codeNotLeader, codeStreamOffline)
 }

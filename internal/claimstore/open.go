@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -17,9 +16,6 @@ import (
 
 // How long the store is left alone after a failure that may pass, after finding no JetStream, and after a refusal.
 const afterFailure, afterAbsence, afterRefusal = 2 * time.Second, 30 * time.Second, time.Hour
-
-// codeWriteInProgress is an error code of JetStream that nats.go has no name for.
-const codeWriteInProgress jetstream.ErrorCode = 10164
 
 var (
 	errNoJetStream = errors.New("the account has no JetStream")
@@ -87,13 +83,8 @@ func (s *Store) fail(err error) {
 // passes reports whether a failure is what an outage or an election causes.
 func passes(err error) bool {
 	_, refused := errors.AsType[*jetstream.APIError](err)
-	return natsconn.IsJetStreamTransient(err) || hasCode(err, jetstream.JSErrCodeStreamNotFound) ||
+	return natsconn.IsJetStreamTransient(err) || natsconn.HasJetStreamCode(err, jetstream.JSErrCodeStreamNotFound) ||
 		!refused && !natsconn.IsDenied(err) && !errors.Is(err, errNoJetStream)
-}
-
-func hasCode(err error, codes ...jetstream.ErrorCode) bool {
-	api, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && slices.Contains(codes, api.ErrorCode)
 }
 
 func (s *Store) open(ctx context.Context) error {
@@ -119,10 +110,10 @@ func (s *Store) open(ctx context.Context) error {
 	defer cancel()
 	config, err := s.request(asking, &nats.Msg{Subject: s.api("STREAM.INFO." + stream)})
 	switch {
-	case hasCode(err, jetstream.JSErrCodeStreamNotFound):
+	case natsconn.HasJetStreamCode(err, jetstream.JSErrCodeStreamNotFound):
 		config, err = s.create(ctx)
 	case errors.Is(err, nats.ErrNoResponders) && !here, errors.Is(err, context.DeadlineExceeded) && !here && ctx.Err() == nil,
-		hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
+		natsconn.HasJetStreamCode(err, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
 		err = errNoJetStream
 	}
 	if err != nil && !passes(err) {
@@ -147,7 +138,7 @@ func (s *Store) create(ctx context.Context) (made jetstream.StreamConfig, err er
 		}
 		data, _ := json.Marshal(config) // a valid configuration always encodes
 		made, err = s.request(ctx, &nats.Msg{Subject: s.api("STREAM.CREATE." + stream), Data: data})
-		if hasCode(err, jetstream.JSErrCodeStreamNameInUse) { // another host was first
+		if natsconn.HasJetStreamCode(err, jetstream.JSErrCodeStreamNameInUse) { // another host was first
 			return made, nil
 		}
 		if err == nil || passes(err) {

@@ -160,7 +160,7 @@ func (s *store) put(ctx context.Context, key string, revision uint64, r record, 
 	ack, err := s.js.Publish(ctx, s.via+s.keys+key, slices.Concat(head, []byte{'\n'}, r.body),
 		jetstream.WithExpectLastSequencePerSubject(revision), jetstream.WithMsgTTL(lifetime), jetstream.WithRetryAttempts(0))
 	switch {
-	case hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWriteInProgress):
+	case natsconn.IsJetStreamConflict(err):
 		return 0, errConflict
 	case errors.Is(err, jetstream.ErrNoStreamResponse):
 		_, _ = s.find(ctx) // in case it was deleted; the next try tells
@@ -169,14 +169,6 @@ func (s *store) put(ctx context.Context, key string, revision uint64, r record, 
 		return 0, err
 	}
 	return ack.Sequence, nil
-}
-
-// codeWriteInProgress is an error code of JetStream that nats.go has no name for.
-const codeWriteInProgress jetstream.ErrorCode = 10164
-
-func hasCode(err error, codes ...jetstream.ErrorCode) bool {
-	api, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && slices.Contains(codes, api.ErrorCode)
 }
 
 // passes reports whether a failure is what a restart or an election causes.

@@ -4,7 +4,6 @@ package fault
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -43,17 +42,11 @@ const (
 	CodeBeingStored      jetstream.ErrorCode = 10158
 )
 
-// HasCode reports whether err is JetStream's, with one of the codes.
-func HasCode(err error, codes ...jetstream.ErrorCode) bool {
-	api, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && slices.Contains(codes, api.ErrorCode)
-}
-
 // Transient reports whether err is what a restart or an election causes.
 func Transient(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrReconnectBufExceeded) ||
 		errors.Is(err, nats.ErrDisconnected) ||
-		natsconn.IsJetStreamTransient(err) || HasCode(err, CodeConsumerOffline, CodeBeingStored)
+		natsconn.IsJetStreamTransient(err) || natsconn.HasJetStreamCode(err, CodeConsumerOffline, CodeBeingStored)
 }
 
 // Missing reports whether err says that a stream, a consumer or a message does not exist.

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/natsconn"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/fault"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/format"
 	"github.com/patchbay-go/patchbay/wildcard"
@@ -47,7 +48,7 @@ func (s *Store) createFor(ctx context.Context, subject string) (jetstream.Stream
 	cfg.MaxBytes, cfg.MaxMsgs, cfg.MaxAge = s.cfg.MaxBytes, s.cfg.MaxMessages, s.cfg.MaxAge
 	cfg.Duplicates, cfg.AllowAtomicPublish = s.cfg.DuplicateWindow, true
 	made, err := s.create(ctx, cfg)
-	if fault.HasCode(err, fault.CodeMaxBytesRequired) {
+	if natsconn.HasJetStreamCode(err, fault.CodeMaxBytesRequired) {
 		err = core.ErrInvalid.Withf("set streams.max_bytes: %w", err)
 	}
 	return made, err
@@ -64,11 +65,11 @@ func (s *Store) create(ctx context.Context, cfg jetstream.StreamConfig) (jetstre
 		case err == nil && refusal != nil && s.Conn.ConnectedClusterName() != "":
 			s.cfg.Log.Warn("a new stream has fewer than three replicas", "stream", cfg.Name, "replicas", cfg.Replicas, "reason", refusal)
 		case s.cfg.Replicas != 0 || cfg.Replicas == 1:
-		case fault.HasCode(err, fault.CodeNotClustered):
+		case natsconn.HasJetStreamCode(err, fault.CodeNotClustered):
 			cfg.Replicas = 1
 			continue
 		// A lone server checks the limits for three replicas before it says that it cannot have them.
-		case fault.HasCode(err, fault.CodeNoPeers, fault.CodeNoTier, fault.CodeNoStorage, fault.CodeAccountFull):
+		case natsconn.HasJetStreamCode(err, fault.CodeNoPeers, fault.CodeNoTier, fault.CodeNoStorage, fault.CodeAccountFull):
 			cfg.Replicas, refusal = cfg.Replicas-1, err
 			continue
 		}
@@ -107,7 +108,7 @@ func (s *Store) ensureOwn(ctx context.Context, subject string) (*Stream, error) 
 		found = s.upgrade(ctx, found, want)
 	} else if fault.Missing(err) {
 		found, err = s.create(ctx, want)
-		if fault.HasCode(err, fault.CodeMaxBytesRequired) && want.Discard == jetstream.DiscardNew {
+		if natsconn.HasJetStreamCode(err, fault.CodeMaxBytesRequired) && want.Discard == jetstream.DiscardNew {
 			want.MaxBytes = max(s.cfg.MaxBytes/20, minOwnBytes)
 			found, err = s.create(ctx, want)
 		}
@@ -140,7 +141,7 @@ func (s *Store) upgrade(ctx context.Context, found jetstream.Stream, want jetstr
 		cfg.MaxBytes = -1
 	}
 	updated, err := s.JS.UpdateStream(ctx, cfg)
-	if fault.HasCode(err, fault.CodeMaxBytesRequired) {
+	if natsconn.HasJetStreamCode(err, fault.CodeMaxBytesRequired) {
 		cfg.MaxBytes = limit
 		updated, err = s.JS.UpdateStream(ctx, cfg)
 	}

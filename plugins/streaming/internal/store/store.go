@@ -170,9 +170,9 @@ func storeError(err error, t *Stream) error {
 		return nil
 	case errors.Is(err, nats.ErrMaxPayload):
 		return core.ErrTooLarge.Withf("the message and its headers exceed the server's max_payload")
-	case fault.HasCode(err, jetstream.JSErrCodeStreamMessageExceedsMaximum):
+	case natsconn.HasJetStreamCode(err, jetstream.JSErrCodeStreamMessageExceedsMaximum):
 		return core.ErrTooLarge.Withf("stream %s: %w", t.Config.Name, err)
-	case fault.HasCode(err, fault.CodeStoreFailed, fault.CodeAccountFull, fault.CodeServerFull):
+	case natsconn.HasJetStreamCode(err, fault.CodeStoreFailed, fault.CodeAccountFull, fault.CodeServerFull):
 		return fault.ErrFull.Withf("%s: %w", t.Config.Name, err)
 	case errors.Is(err, nats.ErrConnectionClosed):
 		return core.ErrUnavailable.Withf("%w", err)

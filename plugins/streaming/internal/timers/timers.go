@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/natsconn"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/fault"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/format"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/health"
@@ -89,7 +90,7 @@ func (t *Timers) Set(ctx context.Context, timer format.Timer, stream string, sen
 	msg := timer.Pending(domain, stream)
 	timers, err := t.store.StreamFor(ctx, domain.TimerSubjects())
 	switch {
-	case fault.HasCode(err, fault.CodeMaxBytesRequired):
+	case natsconn.HasJetStreamCode(err, fault.CodeMaxBytesRequired):
 		return store.Ack{}, core.ErrUnavailable.Withf("timers need a stream with no limit, because JetStream would drop the oldest at one: %w", err)
 	case err != nil:
 		return store.Ack{}, err
