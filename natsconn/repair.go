@@ -64,7 +64,11 @@ func (c *Conn) renew(ctx context.Context, s *Sub) {
 	case err != nil:
 		c.live[s] = err
 	default:
-		retire(s.current, append(Subs{s}, s.parts...)...)
+		if s.parts == nil {
+			retire(s.current, s)
+		} else {
+			retire(s.current, s.parts...)
+		}
 		c.activate(s, made[0])
 	}
 }

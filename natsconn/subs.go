@@ -28,11 +28,17 @@ type Want struct {
 type Sub struct {
 	conn    *Conn
 	want    Want
-	current *nats.Subscription   // nil while it is a part of another, and once it has ended
-	earlier []*nats.Subscription // being drained
-	wide    *Sub                 // that it is a part of
+	current *nats.Subscription // nil while it is a part of another, and once it has ended
+	earlier []*retired
+	wide    *Sub // that it is a part of
 	parts   []*Sub
 	counted int // of current's dropped messages
+}
+
+// retired is a subscription that has a successor, and still delivers what it holds.
+type retired struct {
+	*nats.Subscription
+	users int // the Subs that it delivers to, and that have not ended
 }
 
 // Subs is a set of subscriptions.
@@ -117,8 +123,9 @@ func unsubscribe(subs ...*nats.Subscription) {
 // retire lets a subscription that has a successor deliver what it holds.
 func retire(old *nats.Subscription, into ...*Sub) {
 	if old != nil && old.Drain() == nil {
+		r := &retired{Subscription: old, users: len(into)}
 		for _, s := range into {
-			s.earlier = append(slices.DeleteFunc(s.earlier, func(e *nats.Subscription) bool { return !e.IsValid() }), old)
+			s.earlier = append(slices.DeleteFunc(s.earlier, func(e *retired) bool { return !e.IsValid() }), r)
 		}
 	}
 }
@@ -165,10 +172,11 @@ func (c *Conn) Merge(ctx context.Context, subject string, parts ...*Sub) {
 	}
 }
 
-// end takes subscriptions out of the connection's care, and returns what is behind them.
-func (s Subs) end() (behind []*nats.Subscription) {
+// end takes subscriptions out of the connection's care. It returns what is behind them
+// alone, and the retired ones that others still get messages from.
+func (s Subs) end() (behind, shared []*nats.Subscription) {
 	if len(s) == 0 {
-		return nil
+		return nil, nil
 	}
 	c := s[0].conn
 	c.mu.Lock()
@@ -187,12 +195,23 @@ func (s Subs) end() (behind []*nats.Subscription) {
 		if delete(c.live, sub); sub.current != nil {
 			behind, sub.current = append(behind, sub.current), nil
 		}
+		for _, old := range sub.earlier {
+			if old.users--; old.users == 0 {
+				behind = append(behind, old.Subscription)
+			} else {
+				shared = append(shared, old.Subscription)
+			}
+		}
+		sub.earlier = nil
 	}
-	return behind
+	return behind, slices.DeleteFunc(shared, func(sub *nats.Subscription) bool { return slices.Contains(behind, sub) })
 }
 
 // Close ends the subscriptions and drops what they have not delivered.
-func (s Subs) Close() { unsubscribe(s.end()...) }
+func (s Subs) Close() {
+	behind, _ := s.end()
+	unsubscribe(behind...)
+}
 
 // Dropped returns how many messages nats.go has had no room for since the last call.
 func (s Subs) Dropped() (n int) {
@@ -209,11 +228,7 @@ func (s Subs) Dropped() (n int) {
 // Drain ends the subscriptions once they have delivered all that the server
 // sent them. It returns how many messages were left when ctx ended.
 func (c *Conn) Drain(ctx context.Context, subs Subs) (left int) {
-	behind := subs.end()
-	for _, sub := range subs {
-		behind = append(behind, sub.earlier...)
-	}
-	return c.drain(ctx, behind)
+	return c.drain(ctx, slices.Concat(subs.end()))
 }
 
 func (c *Conn) drain(ctx context.Context, subs []*nats.Subscription) (left int) {
