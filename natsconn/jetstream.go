@@ -23,11 +23,12 @@ func HasJetStreamCode(err error, codes ...jetstream.ErrorCode) bool {
 
 // IsJetStreamConflict reports whether a write that expected a subject's last sequence has lost to another.
 func IsJetStreamConflict(err error) bool {
-	return HasJetStreamCode(err, jetstream.JSErrCodeStreamWrongLastSequence, codeWriteInProgress)
+	return HasJetStreamCode(err, jetstream.JSErrCodeStreamWrongLastSequence)
 }
 
-// IsJetStreamTransient reports whether err is an answer that JetStream gives during a restart or an
-// election, so that the request is worth another try. It is false for a timeout or a broken connection.
+// IsJetStreamTransient reports whether a request is worth another try. JetStream gives such answers during
+// a restart or an election, and to a conditional write while a cluster still stores the subject's last one,
+// which may be the writer's own and already confirmed. It is false for a timeout or a broken connection.
 func IsJetStreamTransient(err error) bool {
-	return HasJetStreamCode(err, codeUnavailable, codeNotLeader, codeStreamOffline)
+	return HasJetStreamCode(err, codeUnavailable, codeNotLeader, codeStreamOffline, codeWriteInProgress)
 }

@@ -117,7 +117,7 @@ func (s *Store) replace(ctx context.Context, c table.Claim) (_ table.Claim, err 
 		if err != nil || !c.Outranks(&stored) {
 			return stored, err
 		}
-		if err = s.write(ctx, c, header); !natsconn.IsJetStreamConflict(err) {
+		if err = s.write(ctx, c, header); !natsconn.IsJetStreamConflict(err) && !natsconn.IsJetStreamTransient(err) {
 			return c, err
 		}
 	}
