@@ -10,6 +10,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -69,7 +70,7 @@ func (x *exchange) serveUpload(ctx context.Context) error {
 }
 
 // endUpload takes the body away from the call, so that the response can be written.
-func (x *exchange) endUpload() { x.consumed = x.sent.close() }
+func (x *exchange) endUpload() { x.consumed = errors.Is(x.sent.close(), io.EOF) }
 
 func (x *exchange) upload(ctx context.Context, c call) error {
 	if x.rt.Timeout != 0 {
@@ -80,12 +81,18 @@ func (x *exchange) upload(ctx context.Context, c call) error {
 	file, sent := *x.file, &blamedReader{Reader: x.file.Reader}
 	file.Reader = sent
 	err := upload.Act(ctx, x.host, c.pattern, c.payload, file, &x.room.reply, x.withHeaders(append(slices.Clip(c.meant.upload), x.room.keep))...)
-	if failure := sent.failure(); err != nil && failure != nil {
-		return x.unreadable(failure)
-	} else if err == nil {
+	if err == nil {
 		x.endUpload()
+		return nil
 	}
-	return err
+	failure := sent.failure()
+	if failure == nil && x.r.Context().Err() != nil { // net/http ends it before a Read that has failed returns
+		failure = x.sent.close()
+	}
+	if failure == nil || failure == io.EOF || errors.Is(failure, errEnded) { //nolint:errorlint // as io.Reader defines it
+		return err
+	}
+	return x.unreadable(failure)
 }
 
 // readForm adds a form's fields to the query, up to its file.
@@ -200,6 +207,8 @@ func (b *pacedBody) Read(p []byte) (n int, _ error) {
 	b.setDeadline(start.Add(b.timeout - b.waited))
 	if n, b.err = b.body.Read(p); b.err == nil {
 		b.setDeadline(time.Time{})
+	} else if errors.Is(b.err, os.ErrDeadlineExceeded) && b.waited+time.Since(start) < b.timeout {
+		b.err = errEnded // by close
 	}
 	if b.step, b.waited = b.step+n, b.waited+time.Since(start); b.step >= uploadStep {
 		b.step, b.waited = 0, 0
@@ -210,15 +219,16 @@ func (b *pacedBody) Read(p []byte) (n int, _ error) {
 	return n, b.err
 }
 
-// close ends a Read that is under way, and reports whether the body was read to its end.
-func (b *pacedBody) close() (consumed bool) {
+// close ends a Read that is under way. It returns io.EOF if the body was read to its end,
+// errEnded if more of it may come, and otherwise why it broke off.
+func (b *pacedBody) close() error {
 	for !b.reading.TryLock() {
 		if !b.setDeadline(time.Now()) {
-			return false // nothing can interrupt it
+			return errEnded // nothing can interrupt it
 		}
 		time.Sleep(time.Millisecond)
 	}
 	defer b.reading.Unlock()
 	b.err = cmp.Or(b.err, errEnded)
-	return errors.Is(b.err, io.EOF)
+	return b.err
 }
