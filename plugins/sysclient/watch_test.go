@@ -62,6 +62,7 @@ func (j *journal) await(t *testing.T, want event) event {
 
 func watching(t *testing.T, s *patchbaytest.Server) *journal {
 	j, own := &journal{}, systemUser
+	own.URL = s.URL() // not one of the servers that the test stops
 	own.ReconnectWait = 50 * time.Millisecond
 	appHost(t, s, "monitor", j.listen, with(sysclient.Config{NATS: own, Watch: sysclient.WatchConfig{Interval: 150 * time.Millisecond}}))
 	return j
