@@ -27,7 +27,7 @@ func newServer(t *testing.T, options ...patchbaytest.ServerOption) *patchbaytest
 	nc := s.Connect(t)
 	_, err := nc.Subscribe("echo", func(msg *nats.Msg) {
 		for range 3 {
-			assert.NoError(t, msg.Respond(msg.Data))
+			_ = msg.Respond(msg.Data) // the test may be over, and the connection closed
 		}
 	})
 	require.NoError(t, err)

@@ -135,11 +135,11 @@ func TestLostChunksAreErrors(t *testing.T) {
 		inbox, _, _ := strings.Cut(req.Header.Get("Patchbay-Stream"), " ")
 		for step := range strings.SplitSeq(req.Header.Get("Script"), ",") {
 			header, value, _ := strings.Cut(step, "=")
-			assert.NoError(t, conn.PublishMsg(&nats.Msg{
+			_ = conn.PublishMsg(&nats.Msg{ // the test may be over, and the connection closed
 				Subject: inbox, Reply: "_PB.call.x.lossy", Header: nats.Header{"Patchbay-" + header: {value}}, Data: []byte("7"),
-			}))
+			})
 		}
-		assert.NoError(t, req.Respond([]byte(`{"chunks":3,"patchbay.sender":"_PB.call.x.lossy"}`)))
+		_ = req.Respond([]byte(`{"chunks":3,"patchbay.sender":"_PB.call.x.lossy"}`))
 	})
 	require.NoError(t, err)
 	require.NoError(t, conn.Flush())

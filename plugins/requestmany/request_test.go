@@ -33,7 +33,7 @@ func script(t *testing.T, s *patchbaytest.Server) {
 			case numbered:
 				reply.Header = nats.Header{"Patchbay-Chunk": {number}}
 			}
-			assert.NoError(t, req.RespondMsg(reply))
+			_ = req.RespondMsg(reply) // the test may be over, and the connection closed
 		}
 	})
 	require.NoError(t, err)

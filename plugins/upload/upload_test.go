@@ -204,7 +204,7 @@ func TestALostChunkAndASilentCallerAreNoticed(t *testing.T) {
 		inbox := nc.NewInbox()
 		_, err := nc.Subscribe(inbox, func(msg *nats.Msg) {
 			if answer != nil {
-				assert.NoError(t, msg.RespondMsg(&nats.Msg{Header: answer}))
+				_ = msg.RespondMsg(&nats.Msg{Header: answer}) // the test may be over, and the connection closed
 			}
 		})
 		require.NoError(t, errors.Join(err, nc.Flush()))
