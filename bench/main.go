@@ -7,9 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
-	"os"
 	"regexp"
-	"runtime/pprof"
 	"slices"
 	"time"
 
@@ -43,7 +41,7 @@ func run() error {
 		return err
 	}
 	defer w.close()
-	stop, err := startProfile(*profile, "caller")
+	stop, err := measure.Profile(*profile, "caller")
 	if err != nil {
 		return err
 	}
@@ -75,15 +73,4 @@ func printLead(results []measure.Result) {
 		best := slices.MaxFunc([]string{baseline, microProtobuf, gRPC}, func(a, b string) int { return cmp.Compare(ratios[a], ratios[b]) })
 		fmt.Printf("  Patchbay against the best peer (%s): %.2fx\n", best, ratios["Patchbay"]/ratios[best])
 	}
-}
-
-func startProfile(prefix, role string) (stop func(), err error) {
-	if prefix == "" {
-		return func() {}, nil
-	}
-	file, err := os.Create(prefix + role + ".prof")
-	if err != nil {
-		return nil, err
-	}
-	return pprof.StopCPUProfile, pprof.StartCPUProfile(file)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
+	"github.com/patchbay-go/patchbay/bench/internal/measure"
 	"github.com/patchbay-go/patchbay/bench/internal/orders"
 	"github.com/patchbay-go/patchbay/codec"
 	"github.com/patchbay-go/patchbay/core"
@@ -52,7 +53,7 @@ func service(name string, serve func(*nats.Conn) error) child.Role {
 		if err := errors.Join(serve(nc), nc.Flush()); err != nil {
 			return "", err
 		}
-		stop, err := startProfile(args[1], name)
+		stop, err := measure.Profile(args[1], name)
 		child.AtExit(stop)
 		return "ready", err
 	}

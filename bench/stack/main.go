@@ -5,10 +5,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
+	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
@@ -21,6 +25,8 @@ var (
 	duration = flag.Duration("time", 300*time.Millisecond, "length of one run")
 	only     = flag.String("only", "", "run the rows whose title matches this expression")
 	wanted   = flag.String("modes", "production|validate", "run, beside the bare host, the modes that match this expression; . for all")
+	kinds    = flag.String("works", "^act$", "run the works that match this expression: act, tapped, cached, idempotent, stream, upload, durable, feed")
+	profile  = flag.String("profile", "", "start of the names of CPU profiles, one for the callers and one for each service")
 )
 
 var rows = []struct {
@@ -37,30 +43,47 @@ func main() {
 }
 
 func run() error {
-	titles, err := regexp.Compile(*only)
-	if err != nil {
+	titles, titlesErr := regexp.Compile(*only)
+	modeNames, modesErr := regexp.Compile("^bare$|" + *wanted)
+	workNames, worksErr := regexp.Compile(*kinds)
+	stop, profileErr := measure.Profile(*profile, "callers")
+	if err := errors.Join(titlesErr, modesErr, worksErr, profileErr); err != nil {
 		return err
 	}
-	names, err := regexp.Compile("^bare$|" + *wanted)
-	if err != nil {
-		return err
-	}
-	server, err := child.Start("server")
-	if err != nil {
-		return err
-	}
-	defer server.Stop()
-	var callers []*caller
-	for _, m := range modes {
-		if !names.MatchString(m.name) {
-			continue
+	defer stop()
+	chosen := slices.DeleteFunc(slices.Clone(modes), func(m mode) bool { return !modeNames.MatchString(m.name) })
+	for _, w := range works {
+		if workNames.MatchString(w.name) {
+			if err := runWork(w, chosen, titles); err != nil {
+				return fmt.Errorf("%s: %w", w.name, err)
+			}
 		}
-		service, err := child.Start("service", m.name, server.Ready)
+	}
+	return nil
+}
+
+// runWork gives each mode a server and a service of its own.
+func runWork(w work, chosen []mode, titles *regexp.Regexp) error {
+	dir, err := os.MkdirTemp("", "patchbay-bench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	var callers []*caller
+	for _, m := range chosen {
+		server, err := child.Start("server", filepath.Join(dir, m.name))
+		if err != nil {
+			return err
+		}
+		defer server.Stop()
+		service, err := child.Start("service", m.name, w.name, server.Ready, *profile)
 		if err != nil {
 			return err
 		}
 		defer service.Stop()
-		c, err := newCaller(m, server.Ready)
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		c, err := newCaller(ctx, m, w, server.Ready)
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.name, err)
 		}
@@ -73,7 +96,7 @@ func run() error {
 			if err != nil {
 				return fmt.Errorf("%s: %w", row.title, err)
 			}
-			measure.Print(row.title, results)
+			measure.Print(w.name+", "+row.title, results)
 		}
 	}
 	return nil
@@ -82,7 +105,7 @@ func run() error {
 func compare(callers []*caller, concurrent int, in orders.Order) ([]measure.Result, error) {
 	var contenders []measure.Contender
 	for _, c := range callers {
-		work := func(int) error { return c.call(in) }
+		work := func(i int) error { return c.call(i, in) }
 		if _, err := measure.Load(concurrent, *duration/2, work); err != nil {
 			return nil, fmt.Errorf("%s: %w", c.name, err)
 		}

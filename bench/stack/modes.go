@@ -10,6 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/patchbay-go/patchbay/bench/internal/child"
+	"github.com/patchbay-go/patchbay/bench/internal/measure"
 	"github.com/patchbay-go/patchbay/bench/internal/orders"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/plugins/auth"
@@ -46,10 +48,8 @@ var modes = []mode{
 
 func (m mode) has(f feature) bool { return m.features&f != 0 }
 
-func (m mode) pattern() string { return "topic:" + m.name + ",cmd:add" }
-
-// start starts one side's host.
-func (m mode) start(role, url string) (*core.Host, error) {
+// start starts one side's host, after setup has added what the work needs.
+func (m mode) start(role, url string, setup func(*core.Host) error) (*core.Host, error) {
 	nc, err := nats.Connect(url)
 	if err != nil {
 		return nil, err
@@ -76,47 +76,47 @@ func (m mode) start(role, url string) (*core.Host, error) {
 			return func(ctx context.Context, req *core.Request) (any, error) { return next(ctx, req) }
 		})
 	}
-	if err := errors.Join(errs[:]...); err != nil {
+	if err := errors.Join(errors.Join(errs[:]...), setup(host)); err != nil {
 		return nil, err
 	}
 	return host, host.Start(context.Background())
 }
 
-// serve takes a mode's name and the server's URL.
+// serve takes the names of a mode and a work, the server's URL and a file for a CPU profile, or "".
 func serve(args []string) (string, error) {
 	m := modes[slices.IndexFunc(modes, func(m mode) bool { return m.name == args[0] })]
-	host, err := m.start("service", args[1])
-	patterns := []string{m.pattern()}
-	if m.has(withSpecialCase) {
-		patterns = append(patterns, m.pattern()+",country:DE")
+	w := works[slices.IndexFunc(works, func(w work) bool { return w.name == args[1] })]
+	host, err := m.start("service", args[2], w.serve)
+	if err == nil && m.has(withSpecialCase) {
+		_, err = core.Define[orders.Order, orders.Total](add.Pattern()+",country:DE").Add(host, sum)
 	}
-	for i := 0; err == nil && i < len(patterns); i++ {
-		_, err = core.Define[orders.Order, orders.Total](patterns[i]).Add(host, func(_ context.Context, in orders.Order) (orders.Total, error) {
-			return orders.Add(in), nil
-		})
+	if err != nil {
+		return "", err
 	}
+	stop, err := measure.Profile(args[3], m.name+"-service")
+	child.AtExit(stop)
 	return "ready", err
 }
 
 // caller calls one mode's service.
 type caller struct {
 	mode
-	host   *core.Host
-	action *core.Action[orders.Order, orders.Total]
-	ctx    context.Context
+	host *core.Host
+	ctx  context.Context
+	work call
 }
 
-func newCaller(m mode, url string) (*caller, error) {
-	host, err := m.start("caller", url)
-	if err != nil {
+func newCaller(ctx context.Context, m mode, w work, url string) (_ *caller, err error) {
+	c := &caller{mode: m, ctx: ctx}
+	var open opener
+	if c.host, err = m.start("caller", url, func(h *core.Host) (err error) { open, err = w.prepare(h); return err }); err != nil {
 		return nil, err
 	}
-	c := &caller{m, host, core.Define[orders.Order, orders.Total](m.pattern()), context.Background()}
 	if m.has(withMetadata) {
 		c.ctx = core.WithMeta(c.ctx, "tenant", "acme")
 	}
-	if guard, ok := auth.From(host); ok {
-		if err := c.call(orders.Of(0)); !errors.Is(err, auth.ErrUnauthenticated) {
+	if guard, ok := auth.From(c.host); ok {
+		if _, err := add.Act(ctx, c.host, orders.Of(0)); w.name == "act" && !errors.Is(err, auth.ErrUnauthenticated) {
 			return nil, errors.Join(errors.New("a call without a token was not refused as such"), err)
 		}
 		token, err := guard.Sign("ann", time.Hour, "orders:add")
@@ -125,15 +125,16 @@ func newCaller(m mode, url string) (*caller, error) {
 		}
 		c.ctx = auth.WithToken(c.ctx, token)
 	}
-	return c, nil
+	c.work, err = open(c.ctx)
+	return c, err
 }
 
-func (c *caller) call(in orders.Order) error {
+func (c *caller) call(caller int, in orders.Order) error {
 	ctx := c.ctx
 	if c.has(withDeadline) {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, 10*time.Second)
 		defer cancel()
 	}
-	return in.Check(c.action.Act(ctx, c.host, in))
+	return c.work(ctx, caller, in)
 }
