@@ -46,7 +46,7 @@ func TestSpecialCaseWinsWhateverTheOrder(t *testing.T) {
 				switch order {
 				case "general first":
 					add(0)
-					requireAnswer(t, "any", caller, german)
+					eventuallyAnswers(t, "any", caller, german) // NATS does not confirm that a subscription has reached other servers
 					learn(t, caller, "tax")
 					add(1)
 				case "special first":

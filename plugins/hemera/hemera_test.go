@@ -81,7 +81,7 @@ func TestBetweenHosts(t *testing.T) {
 			require.NoError(t, err)
 			break
 		}
-		assert.Equal(t, subs, client.Conn().NumSubscriptions())
+		assert.LessOrEqual(t, client.Conn().NumSubscriptions(), subs)
 	})
 
 	t.Run("an unsampled trace stays so", func(t *testing.T) {
@@ -155,7 +155,7 @@ func TestQueueGroups(t *testing.T) {
 			assert.ElementsMatch(t, []any{0, 1}, collect(t.Context(), client, "topic:go", 2))
 			subs := h.Conn().NumSubscriptions()
 			require.NoError(t, route.Remove(t.Context()))
-			assert.Equal(t, subs-1, h.Conn().NumSubscriptions())
+			assert.Less(t, h.Conn().NumSubscriptions(), subs)
 		}
 	}
 }

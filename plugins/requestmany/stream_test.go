@@ -275,7 +275,7 @@ func TestUnusedAndAbandonedStreamsLeaveNothing(t *testing.T) {
 			}
 			return service.host.Conn().NumSubscriptions()
 		}
-		before := subscriptions()
+		before := subscriptions() // may count some that Add has replaced, and that still drain
 		_ = count.Act(t.Context(), caller.Many, upTo{1})
 		_ = caller.Reader(t.Context(), count.Pattern(), upTo{1})
 
@@ -285,7 +285,7 @@ func TestUnusedAndAbandonedStreamsLeaveNothing(t *testing.T) {
 			require.NoError(t, err)
 		}
 		require.NoError(t, closed.Close())
-		eventually(t, func() bool { return route.Stats().Calls == 2 && route.Stats().Active == 0 && subscriptions() == before })
+		eventually(t, func() bool { return route.Stats().Calls == 2 && route.Stats().Active == 0 && subscriptions() <= before })
 		_, err := io.ReadAll(abandoned)
 		require.ErrorContains(t, err, "read nothing")
 		_, err = io.ReadAll(closed)
