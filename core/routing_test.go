@@ -51,9 +51,13 @@ func TestSpecialCaseWinsWhateverTheOrder(t *testing.T) {
 					add(1)
 				case "special first":
 					add(1)
+					eventuallyAnswers(t, "DE", s[0].Host(t, "bystander"), german)
 					add(0)
 				default:
-					together(2, add)
+					if together(2, add); where != "server" { // each may have asked before the other's subscription had spread
+						eventuallyAnswers(t, "DE", hosts[0], german)
+						eventuallyAnswers(t, "any", hosts[1], general)
+					}
 				}
 				requireSpecialCase(t, s[2].Connect(t), hosts[0], hosts[1], caller)
 			})
