@@ -46,8 +46,9 @@ type Match[T any] struct {
 	Pattern *Pattern // nil when nothing fits
 	Value   T
 	Topic   TopicField
-	// Prefix, if not 0, is how many bytes decided: any message that starts with them has this outcome.
+	// Prefix is how many bytes decided. With Whole, the rest was read too, and had no key that matters.
 	Prefix int
+	Whole  bool
 }
 
 // Best returns the most specific pattern that fits the message.
@@ -75,7 +76,7 @@ func (x *Index[T]) Best(q Query, filter Filter[T]) (Match[T], error) {
 	case s.loose != nil && Compare(s.loose.pattern, p) < 0 && !strings.EqualFold(s.loose.pattern.text, p.text):
 		return Match[T]{}, fmt.Errorf("a key of the message differs only in letter case from one of the pattern %s", s.loose.pattern)
 	}
-	return Match[T]{s.exact.pattern, s.exact.value, s.topicField, s.prefix()}, nil
+	return Match[T]{s.exact.pattern, s.exact.value, s.topicField, s.read, s.toEnd}, nil
 }
 
 // All appends the value of every pattern that fits the message.
@@ -116,14 +117,7 @@ type search[T any] struct {
 	otherTopic   bool // the body's topic is not the subject
 	skipped      bool
 	toEnd        bool // a table needed the whole message
-	read         int
-}
-
-func (s *search[T]) prefix() int {
-	if s.toEnd {
-		return 0
-	}
-	return s.read
+	read         int  // up to the last key that mattered
 }
 
 // found is a field of the message that a pattern asks about.
@@ -157,17 +151,15 @@ func (s *search[T]) table(t *table[T]) error {
 	}
 	var room [8]found
 	var scratch [32]byte
-	fields, settled, done := room[:0], 0, false
+	fields, settled, mattered, done := room[:0], 0, 0, false
 	m := members{data: s.Body}
 	for n := 0; !done && m.next(); n++ {
 		name := unquote(m.key)
-		folded := name
-		if !isFolded(name) {
-			folded = view(appendFolded(scratch[:0], name))
-		}
-		if folded == TopicKey {
+		if folded := foldInto(scratch[:0], name); folded == TopicKey {
 			s.noteTopic(valueOf(m.value))
+			mattered = m.pos
 		} else if k := t.key(folded); k != nil {
+			mattered = m.pos
 			e := edge{k, valueOf(m.value)}
 			i, repeated := position(fields, k)
 			if !repeated {
@@ -183,12 +175,23 @@ func (s *search[T]) table(t *table[T]) error {
 		}
 		done = !s.thorough && settled == len(t.keys) && m.pos < len(s.Body)
 	}
+	if done {
+		mattered = m.pos
+	}
 	// The byte after a number is what ends it.
-	s.skipped, s.toEnd, s.read = s.skipped || done, s.toEnd || !done, max(s.read, m.pos+1)
+	s.skipped, s.toEnd, s.read = s.skipped || done, s.toEnd || !done, max(s.read, mattered+1)
 	if m.err == nil {
 		s.walk(&t.root, fields, 0)
 	}
 	return m.err
+}
+
+// foldInto folds a key, in room if it has to change.
+func foldInto(room []byte, key string) string {
+	if isFolded(key) {
+		return key
+	}
+	return view(appendFolded(room, key))
 }
 
 func (s *search[T]) noteTopic(v Value) {

@@ -58,13 +58,17 @@ func (s *Shape) collect(t reflect.Type, seen map[reflect.Type]bool) bool {
 	seen[t] = true
 	for f := range t.Fields() {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		s.keys = append(s.keys, Fold(name), Fold(f.Name))
-		s.initials |= initial(Fold(name)) | initial(Fold(f.Name))
+		s.add(Fold(name))
+		s.add(Fold(f.Name))
 		if f.Anonymous && !s.collect(f.Type, seen) {
 			return false
 		}
 	}
 	return true
+}
+
+func (s *Shape) add(folded string) {
+	s.keys, s.initials = append(s.keys, folded), s.initials|initial(folded)
 }
 
 func (s *Shape) has(folded string) bool {

@@ -101,7 +101,7 @@ func (t *Table) Lookup(m *driver.Message, reach driver.Reach) (Target, *driver.E
 		if q.Below, err = pattern.Parse(below); err != nil {
 			return Target{}, driver.Refuse(driver.ErrInvalid, "header %s: %w", HeaderBelow, err)
 		}
-	} else if current && known.query.Topic == q.Topic && known.query.View == q.View && known.query.Named == q.Named && bytes.HasPrefix(q.Body, known.query.Body) {
+	} else if current && known.Fits(&q) {
 		return known.target, nil
 	}
 	t.mu.RLock()
@@ -121,18 +121,19 @@ func (t *Table) Lookup(m *driver.Message, reach driver.Reach) (Target, *driver.E
 		target.Row, target.Own = match.Value.row, match.Value.row.ownWithin(reach)
 	}
 	// Now and then a memo gives way, so that a busy pattern is not kept out by an idle one.
-	if match.Prefix > 0 && q.Below == nil && (!current || rand.Uint32()%1024 == 0) {
-		q.Body = slices.Clone(q.Body[:match.Prefix])
-		slot.Store(&memo{t.version.Load(), q, target})
+	if !current || rand.Uint32()%1024 == 0 {
+		if precedent, ok := t.actions.Precedent(q, match); ok {
+			slot.Store(&memo{precedent, t.version.Load(), target})
+		}
 	}
 	return target, nil
 }
 
 // memo is a lookup that the start of a message decided. Hosts put the pattern
-// first, so most calls repeat one, and skip both the scan and the lock.
+// first, so most calls repeat one, and skip both the search and the lock.
 type memo struct {
+	pattern.Precedent
 	version uint64
-	query   pattern.Query
 	target  Target
 }
 
