@@ -36,7 +36,7 @@ type Hook struct {
 	// Serve wraps every route, and Call every call that the host makes, at the given Stage.
 	Serve, Call Middleware
 	Stage       driver.Stage
-	// Blind promises that they read neither a message's fields nor its result, and are done
+	// Blind promises that Serve reads neither a message's fields nor its result, and that both are done
 	// with the request when they return. The host can then skip fields and reuse memory.
 	Blind bool
 	// Enforces is the name of the driver.Guard that the hook enforces.

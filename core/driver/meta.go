@@ -2,7 +2,9 @@ package driver
 
 import (
 	"iter"
+	"maps"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -15,19 +17,27 @@ type Meta string
 
 // NewMeta encodes values.
 func NewMeta(values map[string]string) Meta {
-	query := make(url.Values, len(values))
-	for key, value := range values {
-		query.Set(key, value)
+	pairs := make([]string, 0, len(values))
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		pairs = append(pairs, pairOf(key, values[key]))
 	}
-	return Meta(query.Encode())
+	return Meta(strings.Join(pairs, "&"))
+}
+
+// pairOf leaves a space as it is, so that reading "Bearer ..." needs no copy. A header would lose one at its end.
+func pairOf(key, value string) string {
+	escaped := url.QueryEscape(value)
+	if !strings.HasSuffix(value, " ") {
+		escaped = strings.ReplaceAll(escaped, "+", " ")
+	}
+	return url.QueryEscape(key) + "=" + escaped
 }
 
 // pairs yields each key with its pair as it is written.
 func (m Meta) pairs() iter.Seq2[string, string] {
 	return func(yield func(key, pair string) bool) {
 		for pair := range strings.SplitSeq(string(m), "&") {
-			key, _, _ := strings.Cut(pair, "=")
-			if key, err := url.QueryUnescape(key); pair != "" && err == nil && !yield(key, pair) {
+			if key, _, _ := strings.Cut(pair, "="); pair != "" && !yield(unescape(key), pair) {
 				return
 			}
 		}
@@ -36,11 +46,14 @@ func (m Meta) pairs() iter.Seq2[string, string] {
 
 func valueIn(pair string) string {
 	_, value, _ := strings.Cut(pair, "=")
-	if !strings.Contains(value, "%") { // as in a token, which is long and read for every call
-		return strings.ReplaceAll(value, "+", " ")
+	return unescape(value)
+}
+
+func unescape(text string) string {
+	if strings.IndexByte(text, '%') >= 0 || strings.IndexByte(text, '+') >= 0 { // rules out a long token quickly
+		text, _ = url.QueryUnescape(text) // Check reports a bad one
 	}
-	value, _ = url.QueryUnescape(value) // Check reports a bad one
-	return value
+	return text
 }
 
 // Get returns the first value under key, or "".
@@ -80,7 +93,7 @@ func (m Meta) With(key, value string) Meta {
 	if m = m.Without(key); m != "" {
 		m += "&"
 	}
-	return m + Meta(url.QueryEscape(key)+"="+url.QueryEscape(value))
+	return m + Meta(pairOf(key, value))
 }
 
 // Check refuses metadata that is too large or malformed.

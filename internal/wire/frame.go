@@ -171,6 +171,7 @@ func appendSized[T ~string | []byte](dst []byte, v T) []byte {
 // Reader yields the frames of a message. Their bodies share its memory.
 type Reader struct {
 	rest []byte
+	meta driver.Meta // the last frame's, which a caller's next one often shares
 	Err  error
 }
 
@@ -230,7 +231,10 @@ func (r *Reader) Next(head *Head, m *driver.Message) bool {
 		m.Mark = string(r.sized())
 	}
 	if flags&flagExtras != 0 {
-		m.Meta, m.RelayedFor, m.Reply = driver.Meta(r.sized()), string(r.sized()), string(r.sized())
+		if meta := r.sized(); string(meta) != string(r.meta) {
+			r.meta = driver.Meta(meta)
+		}
+		m.Meta, m.RelayedFor, m.Reply = r.meta, string(r.sized()), string(r.sized())
 		for key := r.sized(); len(key) > 0; key = r.sized() {
 			if m.Header == nil {
 				m.Header = nats.Header{}

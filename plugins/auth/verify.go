@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unsafe"
 
 	jose "github.com/go-jose/go-jose/v4"
 	josejson "github.com/go-jose/go-jose/v4/json" // matches keys by exact case, and refuses repeated ones
@@ -75,7 +76,7 @@ func (v *verifier) verify(ctx context.Context, token string) (*Claims, error) {
 	if len(token) > MaxToken {
 		return nil, reject("is larger than 16 KiB")
 	}
-	digest := sha256.Sum256([]byte(token))
+	digest := sha256.Sum256(unsafe.Slice(unsafe.StringData(token), len(token))) //nolint:gosec // only read; a copy would be a tenth of the call's garbage
 	set := v.keys.current.Load()
 	claims := set.verified(digest)
 	if claims == nil {

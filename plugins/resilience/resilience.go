@@ -69,9 +69,9 @@ func New(host *core.Host, cfg Config) (*Resilience, error) {
 	if err := core.Decorate(host, r); err != nil {
 		return nil, err
 	}
-	hook := core.Hook{Name: "resilience", Stage: driver.StageLimit, Call: r.call}
+	hook := core.Hook{Name: "resilience", Stage: driver.StageLimit, Call: r.call, Blind: true}
 	if slices.ContainsFunc(r.policies, func(p *policy) bool { return p.taking != nil }) {
-		hook.Serve = r.serve
+		hook.Serve, hook.Blind = r.serve, false
 	}
 	return r, host.Hook(hook)
 }
