@@ -49,6 +49,7 @@ type Inbox struct {
 	open    context.Context // ends with Close
 	close   context.CancelFunc
 	changed chan struct{}
+	timer   *time.Timer // the reader's, for all of its waits
 
 	begin      sync.Once
 	reconnects uint64
@@ -224,7 +225,7 @@ func (in *Inbox) take() (*nats.Msg, error) {
 //   - nats.ErrSlowConsumer if the buffer overflowed, or nats.ErrConnectionClosed;
 //   - a *core.Error if a request could not be sent, which holds a *natsconn.Denied if the server refused it.
 func (in *Inbox) Next(wait time.Duration) (*nats.Msg, error) {
-	var timer *time.Timer
+	var quiet <-chan time.Time
 	var timeUp error
 	for {
 		if reply, err := in.take(); reply != nil || err != nil {
@@ -233,17 +234,25 @@ func (in *Inbox) Next(wait time.Duration) (*nats.Msg, error) {
 		if err := cmp.Or(in.ctx.Err(), timeUp); err != nil {
 			return nil, err
 		}
-		if timer == nil {
-			timer = time.NewTimer(wait)
-			defer timer.Stop()
+		if quiet == nil {
+			quiet = in.after(wait)
 		}
 		select {
 		case <-in.changed:
 		case <-in.ctx.Done():
-		case <-timer.C:
+		case <-quiet:
 			timeUp = ErrQuiet
 		}
 	}
+}
+
+func (in *Inbox) after(wait time.Duration) <-chan time.Time {
+	if in.timer == nil {
+		in.timer = time.NewTimer(wait)
+	} else {
+		in.timer.Reset(wait)
+	}
+	return in.timer.C
 }
 
 // Confirm returns once the server has handled the requests so far. Call it before
@@ -297,13 +306,13 @@ func (in *Inbox) Unbroken() bool {
 // Close ends the subscriptions. If the context has ended or the connection is stalled, it does not wait for that.
 func (in *Inbox) Close() {
 	in.close()
-	stalled := time.NewTimer(stalledAfter)
-	defer stalled.Stop()
+	stalled := in.after(stalledAfter)
+	defer in.timer.Stop()
 	for _, r := range in.requests {
 		select {
 		case <-r.done:
 		case <-in.ctx.Done():
-		case <-stalled.C:
+		case <-stalled:
 			return
 		}
 	}
