@@ -18,11 +18,12 @@ func (h *Host) Act(ctx context.Context, pattern string, in, out any, opts ...Cal
 	if err := h.compose(&req, pattern, in); err != nil {
 		return err
 	}
-	body, err := h.act(ctx, &req)
-	if err != nil || out == nil || len(body) == 0 {
-		return orNil(err)
+	reply := h.act(ctx, &req)
+	defer reply.Release()
+	if reply.Err != nil || out == nil || len(reply.Body) == 0 {
+		return orNil(reply.Err)
 	}
-	return unfit(decodeInto(body, out))
+	return unfit(decodeInto(reply.Body, out))
 }
 
 // unfit turns a failure to decode a reply into the call's error.
@@ -40,16 +41,16 @@ func (h *Host) Publish(ctx context.Context, pattern string, in any, opts ...Call
 	if err := h.compose(&req, pattern, in); err != nil {
 		return err
 	}
-	_, err := h.act(ctx, &req)
-	return orNil(err)
+	return orNil(h.act(ctx, &req).Err)
 }
 
 var traceHeaders = []string{"traceparent", "tracestate"}
 
 // act completes a request with its deadline, its headers and its trace, and sends it through the middleware.
-func (h *Host) act(ctx context.Context, req *Request) (body []byte, err *Error) {
+// The reply's Body lasts until its Release.
+func (h *Host) act(ctx context.Context, req *Request) (reply driver.Reply) {
 	if h.life.state.Load() == created {
-		return nil, h.notRunning()
+		return driver.Reply{Err: h.notRunning()}
 	}
 	o := req.opts
 	if o.timeout != 0 {
@@ -77,14 +78,14 @@ func (h *Host) act(ctx context.Context, req *Request) (body []byte, err *Error) 
 		}
 	}
 	if h.plugins.caller == nil {
-		body, err = h.send(ctx, req)
+		reply = h.send(ctx, req)
 	} else {
-		body, err = h.sendThroughMiddleware(ctx, *req)
+		reply.Body, reply.Err = h.sendThroughMiddleware(ctx, *req)
 	}
-	if err != nil && o.via == nil {
-		return nil, driver.CallError(err)
+	if reply.Err != nil && o.via == nil {
+		reply.Body, reply.Err = nil, driver.CallError(reply.Err)
 	}
-	return body, err
+	return reply
 }
 
 var spareRequests = sync.Pool{New: func() any { return new(Request) }}
@@ -117,15 +118,15 @@ func (h *Host) innermost(ctx context.Context, req *Request) (any, error) {
 		sent.deadline = min(sent.deadline, clock.At(deadline))
 	}
 	sent.restorePattern()
-	body, err := h.send(ctx, &sent)
-	if err != nil {
-		return nil, err
+	reply := detach(h.send(ctx, &sent)) // middleware may keep it
+	if reply.Err != nil {
+		return nil, reply.Err
 	}
-	return Raw(body), nil
+	return Raw(reply.Body), nil
 }
 
 // send makes a request a message, and takes that to its routes.
-func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
+func (h *Host) send(ctx context.Context, req *Request) (reply driver.Reply) {
 	o, from, parent := req.opts, origin{class: fromProcess}, callFrom(ctx)
 	m := driver.Message{
 		Kind: req.Kind, Topic: req.Topic, Body: req.Body, Header: req.Header, Meta: metaOf(ctx), Deadline: req.deadline,
@@ -143,9 +144,8 @@ func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
 		}
 	}
 	if err := ctx.Err(); err != nil {
-		return nil, errNotRun(err)
+		return driver.Reply{Err: errNotRun(err)}
 	}
-	var reply driver.Reply
 	if h.tapped(&m) {
 		reply = h.carryTapped(ctx, req, &m, from)
 	} else {
@@ -154,7 +154,7 @@ func (h *Host) send(ctx context.Context, req *Request) ([]byte, *Error) {
 	if o.replyHeader != nil {
 		*o.replyHeader = reply.Header
 	}
-	return reply.Body, reply.Err
+	return reply
 }
 
 // carry takes a message to its routes.

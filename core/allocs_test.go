@@ -41,8 +41,8 @@ func allocations(t *testing.T, h *core.Host) (plain, validated float64) {
 
 func TestAllocationsOfALocalCall(t *testing.T) {
 	plain, validated := allocations(t, patchbaytest.Host(t, addPlain, addSum))
-	assert.LessOrEqual(t, plain, 3.0)
-	assert.LessOrEqual(t, validated, 3.0)
+	assert.LessOrEqual(t, plain, 2.0)
+	assert.LessOrEqual(t, validated, 2.0)
 }
 
 // The count is the whole process's: the caller, the service, and the server between them.

@@ -57,8 +57,8 @@ func (h hostDriver) Send(ctx context.Context, m driver.Message, via func(context
 	if m.Deadline != 0 {
 		req.opts.timeout = m.Deadline - clock.Now()
 	}
-	body, err := h.act(ctx, &req)
-	return driver.Reply{Body: body, Err: err}
+	reply := detach(h.act(ctx, &req))
+	return driver.Reply{Body: reply.Body, Err: reply.Err}
 }
 
 func (h hostDriver) Guard(route driver.Route, name string) (driver.Guard, bool) {

@@ -41,7 +41,7 @@ func (l *localCalls) Respond(to driver.Address, r driver.Reply) {
 	if r.Err != nil {
 		r.Err = driver.DecodeError(driver.EncodeError(r.Err, l.host.maxBody()))
 	}
-	l.End(to.ID, detach(r))
+	l.End(to.ID, r)
 }
 
 // detach returns a reply in memory that its receiver may keep.

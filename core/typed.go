@@ -114,11 +114,12 @@ func (a *Action[In, Out]) Prior(ctx context.Context, h *Host, in In, opts ...Cal
 }
 
 func (a *Action[In, Out]) call(ctx context.Context, h *Host, req *Request) (out Out, _ error) {
-	body, failure := h.act(ctx, req)
-	if failure != nil || len(body) == 0 {
-		return out, orNil(failure)
+	reply := h.act(ctx, req)
+	if reply.Err != nil || len(reply.Body) == 0 {
+		return out, orNil(reply.Err)
 	}
-	out, err := a.out.reply(body)
+	out, err := a.out.reply(reply.Body)
+	reply.Release()
 	return out, unfit(err)
 }
 
@@ -158,6 +159,5 @@ func (e *Event[T]) Publish(ctx context.Context, h *Host, event T, opts ...CallOp
 	if err := e.compose(&req, h, event); err != nil {
 		return err
 	}
-	_, err := h.act(ctx, &req)
-	return orNil(err)
+	return orNil(h.act(ctx, &req).Err)
 }
