@@ -147,29 +147,24 @@ func (h *Host) send(ctx context.Context, req *Request) (reply driver.Reply) {
 		return driver.Reply{Err: errNotRun(err)}
 	}
 	if h.tapped(&m) {
-		reply = h.carryTapped(ctx, req, &m, from)
-	} else {
-		reply = h.carry(ctx, &m, o, from)
+		span := h.beginSpan(ctx, req, &m)
+		defer func() { span.End(reply.Err) }()
+	}
+	switch reply.Err = h.check(&m); {
+	case reply.Err != nil:
+	case o.via != nil:
+		reply = o.via(ctx, m)
+	case wire.Size(&m) > h.maxBody():
+		reply.Err = h.errTooLarge(&m)
+	case m.Kind == KindEvent:
+		reply.Err = h.publish(ctx, &m, from)
+	default:
+		reply = h.route(ctx, &m, from, o.instance)
 	}
 	if o.replyHeader != nil {
 		*o.replyHeader = reply.Header
 	}
 	return reply
-}
-
-// carry takes a message to its routes.
-func (h *Host) carry(ctx context.Context, m *driver.Message, o *options, from origin) driver.Reply {
-	switch err := h.check(m); {
-	case err != nil:
-		return driver.Reply{Err: err}
-	case o.via != nil:
-		return o.via(ctx, *m)
-	case wire.Size(m) > h.maxBody():
-		return driver.Reply{Err: h.errTooLarge(m)}
-	case m.Kind == KindEvent:
-		return driver.Reply{Err: h.publish(ctx, m, from)}
-	}
-	return h.route(ctx, m, from, o.instance)
 }
 
 const everywhere = driver.External | driver.LocalRoutes

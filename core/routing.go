@@ -54,17 +54,41 @@ func (h *Host) route(ctx context.Context, m *driver.Message, from origin, instan
 		if err != nil {
 			return driver.Reply{Err: err}
 		}
-		if reply := r.try(ctx, m, t); !reply.Undelivered {
+		var reply driver.Reply
+		switch next, err := r.nextStep(m, t); next {
+		case refuse:
+			reply.Err = err
+		case runHere:
+			reply = r.local.call(ctx, m, t, r.class)
+		case pickReplica:
+			reply = r.toReplica(ctx, m, t)
+		case askAnyone:
+			reply = r.toAnyone(ctx, m, t)
+		case recheckReservation:
+			reply = r.recheck(ctx, m, t)
+		}
+		if !reply.Undelivered {
 			return reply
 		}
 	}
 	return driver.Reply{Err: driver.Refuse(ErrUnavailable, "no host of topic %q takes the call", m.Topic)}
 }
 
-// try makes one attempt at the target. An undelivered reply asks for another lookup.
-func (r *routing) try(ctx context.Context, m *driver.Message, t table.Target) driver.Reply {
+// step is what to do with a call after a lookup.
+type step uint8
+
+const (
+	refuse step = iota
+	runHere
+	pickReplica
+	askAnyone
+	recheckReservation
+)
+
+// nextStep only decides. Each function that a call waits in costs it time when it wakes.
+func (r *routing) nextStep(m *driver.Message, t table.Target) (step, *Error) {
 	if t.Row == nil {
-		return r.toAnyone(ctx, m, t)
+		return askAnyone, nil
 	}
 	reserved := t.Own == nil && t.ReservedFor != ""
 	switch {
@@ -72,21 +96,21 @@ func (r *routing) try(ctx context.Context, m *driver.Message, t table.Target) dr
 		// The winner's own group has a copy, if it has a member. Only that one may run.
 		e := r.errDown(t)
 		e.NotRun = false
-		return driver.Reply{Err: e}
+		return refuse, e
 	case t.Steered && r.shared && t.Queue == driver.ActionQueue && t.Own != nil && !t.Own.Local:
-		return r.toReplica(ctx, m, t)
+		return pickReplica, nil
 	case t.Own != nil && r.servesOwn():
-		return r.local.call(ctx, m, t, r.class)
+		return runHere, nil
 	case t.Own != nil && (t.Own.Local || r.transport == nil || r.shared && len(t.Replicas) == 0):
-		return driver.Reply{Err: r.notRunning()}
+		return refuse, r.notRunning()
 	case reserved && r.rechecked:
-		return driver.Reply{Err: r.errDown(t)}
+		return refuse, r.errDown(t)
 	case reserved:
-		return r.recheck(ctx, m, t)
+		return recheckReservation, nil
 	case r.shared && (r.relayed || t.Coverage != table.Unknown && !r.cfg.TopicOnly && t.Queue == driver.ActionQueue):
-		return r.toReplica(ctx, m, t)
+		return pickReplica, nil
 	}
-	return r.toAnyone(ctx, m, t)
+	return askAnyone, nil
 }
 
 func (r *routing) servesOwn() bool { return r.accepted || r.life.state.Load() < draining }

@@ -69,9 +69,9 @@ func (h *Host) present(ctx context.Context) error {
 // tapped reports whether "patchbay tap" watches a message's topic.
 func (h *Host) tapped(m *driver.Message) bool { return h.taps.on() && h.taps.remote.Covers(m.Topic) }
 
-// carryTapped is carry for a message that is tapped.
-func (h *Host) carryTapped(ctx context.Context, req *Request, m *driver.Message, from origin) driver.Reply {
-	var span tap.Span
+// beginSpan tells the taps of a message that the host is about to send.
+func (h *Host) beginSpan(ctx context.Context, req *Request, m *driver.Message) *tap.Span {
+	span := &tap.Span{}
 	if span.MaxSize, span.Foreign = h.maxBody(), req.opts.via != nil; !span.Foreign && m.Kind != KindEvent {
 		h.foresee(&span.Outgoing, m)
 	}
@@ -85,10 +85,8 @@ func (h *Host) carryTapped(ctx context.Context, req *Request, m *driver.Message,
 			}
 		}
 	}
-	h.taps.remote.Send(&span, m)
-	reply := h.carry(ctx, m, req.opts, from)
-	span.End(reply.Err)
-	return reply
+	h.taps.remote.Send(span, m)
+	return span
 }
 
 // passOn routes a message that the host relays.

@@ -87,7 +87,7 @@ func (a *Action[In, Out]) Act(ctx context.Context, h *Host, in In, opts ...CallO
 	if err := a.compose(&req, h, in); err != nil {
 		return out, err
 	}
-	return a.call(ctx, h, &req)
+	return a.result(h.act(ctx, &req))
 }
 
 // Prior calls the next less specific action that fits in, in any process. It is for
@@ -110,11 +110,10 @@ func (a *Action[In, Out]) Prior(ctx context.Context, h *Host, in In, opts ...Cal
 	if err := overlay(&req, act, in, a.shape); err != nil {
 		return out, err
 	}
-	return a.call(ctx, h, &req)
+	return a.result(h.act(ctx, &req))
 }
 
-func (a *Action[In, Out]) call(ctx context.Context, h *Host, req *Request) (out Out, _ error) {
-	reply := h.act(ctx, req)
+func (a *Action[In, Out]) result(reply driver.Reply) (out Out, _ error) {
 	if reply.Err != nil || len(reply.Body) == 0 {
 		return out, orNil(reply.Err)
 	}

@@ -84,7 +84,9 @@ func (c *client) Send(ctx context.Context, m driver.Message, to driver.Target) d
 	}
 	var giveUp time.Duration
 	for {
-		reply, status := c.sendOnce(ctx, &m, to)
+		w := c.enqueue(&m, to)
+		c.calls.Wait(ctx, w)
+		reply, status := c.settle(w)
 		// Either side may be moving to another server.
 		away := status == statusOffline || status == wire.OK && reply.Undelivered && to.Last && c.Gossip.Knows(to.Instance, m.Topic)
 		if giveUp == 0 && status == statusOffline {
@@ -119,19 +121,14 @@ func (c *client) publishEvent(m *driver.Message) *driver.Error {
 	return nil
 }
 
-func (c *client) sendOnce(ctx context.Context, m *driver.Message, to driver.Target) (driver.Reply, byte) {
+func (c *client) enqueue(m *driver.Message, to driver.Target) *call {
 	w := c.calls.New(m.Topic, m.Deadline)
 	if w.State.message, w.State.host = *m, to.Instance; to == (driver.Target{}) && m.Kind != driver.Event {
 		w.State.doubtAt = clock.Now() + doubtAfter
 	}
 	c.calls.Add(w)
 	c.outbox.put(w)
-	if c.calls.Wait(ctx, w); w.State.expected {
-		c.outbox.arrived()
-	}
-	reply, status := w.Reply, w.State.status
-	c.settle(w)
-	return reply, status
+	return w
 }
 
 // conclude tells the gossip what a reply shows of its host.
@@ -157,8 +154,11 @@ func (c *client) conclude(ctx context.Context, m *driver.Message, to driver.Targ
 	return reply
 }
 
-// settle takes a call that has ended out of the outbox, or tells its host that it was cancelled.
-func (c *client) settle(w *call) {
+// settle returns how a call has ended. It takes the call out of the outbox, or tells its host that it was cancelled.
+func (c *client) settle(w *call) (reply driver.Reply, status byte) {
+	if reply, status = w.Reply, w.State.status; w.State.expected {
+		c.outbox.arrived()
+	}
 	switch err := w.Reply.Err; {
 	case w.State.progress.CompareAndSwap(queued, withdrawn):
 		w.State.message.Body = nil // a stalled outbox may keep w for long
@@ -170,6 +170,7 @@ func (c *client) settle(w *call) {
 	case err.Same(driver.ErrCanceled):
 		c.tellSender(func(s *sender) { s.addCancel(w) })
 	}
+	return reply, status
 }
 
 func (c *client) tellSender(errand func(*sender)) {
