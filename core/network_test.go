@@ -71,3 +71,20 @@ func TestFirstCallsToManySubjectsDoNotWaitForEachOther(t *testing.T) {
 	})
 	link.Delay(0)
 }
+
+func TestAFirstCallInAnOutageDoesNotWaitBehindAnAdd(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	h := s.Host(t, "caller")
+	s.Stop()
+	eventually(t, h.Conn().IsReconnecting)
+	before, added := h.Conn().NumSubscriptions(), make(chan error)
+	go func() { added <- says(general, "any")(h) }()
+	eventually(t, func() bool { return h.Conn().NumSubscriptions() > before })
+
+	err := h.Act(t.Context(), "topic:stock", nil, nil, core.Timeout(5*time.Second))
+	require.ErrorIs(t, err, core.ErrUnavailable)
+	assert.True(t, core.NotRun(err))
+	s.Restart()
+	_ = receive(t, added) // it may have given up
+}

@@ -52,36 +52,45 @@ type verdict struct {
 }
 
 func (ps *permits) publish(p parcel) {
-	ps.mu.Lock()
-	v := ps.verdicts[p.subject]
-	if v == nil && (ps.everDenied || len(ps.verdicts) < checkedSubjects) {
-		if len(ps.verdicts) >= maxVerdicts {
-			maps.DeleteFunc(ps.verdicts, func(_ string, v *verdict) bool { return v.waiting == 0 })
-		}
-		v = &verdict{}
-		ps.verdicts[p.subject] = v
-	}
-	waits := v != nil && (v.waiting > 0 || !v.allowed)
-	if waits {
-		v.waiting++
-	}
-	ps.mu.Unlock()
-	if waits {
+	var err error
+	switch {
+	case ps.conn.IsReconnecting(): // it must not queue behind a check, which may be waiting for the connection
+		err = nats.ErrDisconnected
+	case ps.mustWait(p.subject):
 		later := p
 		later.data = slices.Clone(p.data)
 		ps.waiting.put(&later)
-	} else if err := ps.write(&p); err != nil {
+	default:
+		err = ps.write(&p)
+	}
+	if err != nil {
 		failed := p
 		ps.notSent(&failed, err)
 	}
 }
 
-// write returns an error only if the message reached nobody.
-func (ps *permits) write(p *parcel) error {
-	// The reconnect buffer would send it later, when its caller may have given up.
-	if ps.conn.IsReconnecting() {
-		return nats.ErrDisconnected
+// mustWait also counts the parcel as waiting, if so.
+func (ps *permits) mustWait(subject string) bool {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	v := ps.verdicts[subject]
+	if v == nil && (ps.everDenied || len(ps.verdicts) < checkedSubjects) {
+		if len(ps.verdicts) >= maxVerdicts {
+			maps.DeleteFunc(ps.verdicts, func(_ string, v *verdict) bool { return v.waiting == 0 })
+		}
+		v = &verdict{}
+		ps.verdicts[subject] = v
 	}
+	waits := v != nil && (v.waiting > 0 || !v.allowed)
+	if waits {
+		v.waiting++
+	}
+	return waits
+}
+
+// write returns an error only if the message reached nobody. It is not for a connection
+// that is reconnecting, whose buffer would send it when its caller may have given up.
+func (ps *permits) write(p *parcel) error {
 	return ps.conn.PublishMsg(&nats.Msg{Subject: p.subject, Reply: p.reply, Header: p.header, Data: p.data})
 }
 
@@ -97,6 +106,8 @@ func (ps *permits) check(ctx context.Context, parcels []*parcel) {
 			case now >= p.expires:
 			case now < v.until:
 				failed[i] = v.denial
+			case ps.conn.IsReconnecting():
+				failed[i] = nats.ErrDisconnected
 			default:
 				if failed[i] = ps.write(p); failed[i] == nil && !v.allowed {
 					unsure = append(unsure, p.subject)
