@@ -222,7 +222,7 @@ func TestProofAMessageThatKillsItsProcess(t *testing.T) {
 		default:
 		}
 		list := r.statuses()
-		return len(list) == 1 && list[0].Lag == 0
+		return len(list) == 1 && list[0].Lag == 0 && list[0].DeadLetters > 0 // a new consumer shows no lag for a moment
 	})
 	kill()
 	letters := r.letters()
