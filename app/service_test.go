@@ -113,7 +113,7 @@ func TestABadReloadChangesAndLeaksNothing(t *testing.T) {
 		assert.Equal(t, "one", r.word())
 	}
 	// Idle workers of the running hosts come and go.
-	goleak.VerifyNone(t, before, goleak.IgnoreAnyFunction("github.com/patchbay-go/patchbay/core.(*workers).run"))
+	goleak.VerifyNone(t, before, goleak.IgnoreAnyFunction("github.com/patchbay-go/patchbay/workers.(*Pool).run"))
 	assert.Eventually(t, func() bool { return r.subscriptions() == subscriptions }, patience, time.Millisecond)
 }
 

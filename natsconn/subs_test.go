@@ -6,13 +6,13 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 	"github.com/patchbay-go/patchbay/natsconn"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 // A handler that is busy keeps the subscription that a merge or a repair has replaced from draining.
 func TestCloseAlsoEndsSubscriptionsThatWereReplaced(t *testing.T) {

@@ -10,12 +10,13 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
+
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 )
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "12") // these tests mostly wait
-	goleak.VerifyTestMain(m)
+	leaktest.Main(m)
 }
 
 func TestAPortIsHandedOutOnce(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/patchbay-go/patchbay/app"
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	case "service":
 		app.Main(append(stock(), app.Routes(serviceRoutes))...)
 	}
-	goleak.VerifyTestMain(m)
+	leaktest.Main(m)
 }
 
 // site is a directory with a config file, in which programs run with a clean environment.

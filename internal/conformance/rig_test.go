@@ -10,16 +10,15 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "12") // these tests mostly wait
-	// After a drain, nats.go's goroutine waits out its own timeout.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/nats-io/nats.go.checkDrained"))
+	leaktest.Main(m)
 }
 
 const (

@@ -11,16 +11,16 @@ import (
 	jose "github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/auth"
 )
 
 func TestMain(m *testing.M) {
 	trustTestServers()
-	goleak.VerifyTestMain(m)
+	leaktest.Main(m)
 }
 
 const (

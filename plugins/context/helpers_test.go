@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/patchbay-go/patchbay/connect"
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 	natscontext "github.com/patchbay-go/patchbay/plugins/context"
 )
 
@@ -21,8 +21,7 @@ func TestMain(m *testing.M) {
 			_ = os.Unsetenv(name)
 		}
 	}
-	// After a drain, nats.go's goroutine waits out its own timeout.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/nats-io/nats.go.checkDrained"))
+	leaktest.Main(m)
 }
 
 // newStore gives the test a CLI directory of its own, with the given files.

@@ -7,16 +7,15 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/hemera"
 )
 
 func TestMain(m *testing.M) {
-	// After a drain, nats.go's goroutine waits out its own timeout.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/nats-io/nats.go.checkDrained"))
+	leaktest.Main(m)
 }
 
 const wait = 20 * time.Second

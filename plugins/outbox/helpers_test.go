@@ -15,10 +15,10 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 	_ "modernc.org/sqlite"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/outbox"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 	if step := os.Getenv(stepVariable); step != "" {
 		runUntil(step)
 	}
-	goleak.VerifyTestMain(m)
+	leaktest.Main(m)
 }
 
 const patience = 60 * time.Second

@@ -13,9 +13,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
 )
@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 		runServer()
 	}
 	check(flag.Set("test.parallel", "6")) // most of these tests wait for timers
-	goleak.VerifyTestMain(m)
+	leaktest.Main(m)
 }
 
 var (

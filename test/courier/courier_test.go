@@ -21,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// After a drain, nats.go's goroutine waits out its own timeout.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/nats-io/nats.go.checkDrained"))
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/nats-io/nats%2ego.(*Conn).checkDrained"))
 }
 
 const patience = 30 * time.Second

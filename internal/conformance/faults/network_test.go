@@ -11,10 +11,10 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
@@ -22,8 +22,7 @@ var all = flag.Bool("all", false, "run each fault on every network")
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "24") // these tests mostly wait
-	// After a drain, nats.go's goroutine waits out its own timeout.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/nats-io/nats.go.checkDrained"))
+	leaktest.Main(m)
 }
 
 const (

@@ -8,13 +8,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
+	"github.com/patchbay-go/patchbay/internal/leaktest"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
 	"github.com/patchbay-go/patchbay/plugins/streaming/streamingtest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leaktest.Main(m) }
 
 var Paid = streaming.Define[int64]("payments")
 
