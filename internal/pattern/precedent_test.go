@@ -2,6 +2,7 @@ package pattern
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,9 +33,9 @@ func TestWhatFitsAPrecedentHasItsMatch(t *testing.T) {
 		}
 		x, reads := indexOf(t, texts...), []*Shape{nil, NoKeys}[random.IntN(2)]
 		filter := func(int, uint8) (bool, *Shape) { return true, reads }
-		head, named := append([]string{members[0]}[:random.IntN(2)], some(1)...), uint8(random.IntN(2))
+		head, named := slices.Concat(members[:random.IntN(2)], some(1)), uint8(random.IntN(2))
 		query := func() Query {
-			return Query{Topic: "t", Named: named, Body: []byte("{" + strings.Join(append(head[:len(head):len(head)], some(3)...), ",") + "}")}
+			return Query{Topic: "t", Named: named, Body: []byte("{" + strings.Join(slices.Concat(head, some(3)), ",") + "}")}
 		}
 		first := query()
 		want, _ := x.Best(first, filter)
