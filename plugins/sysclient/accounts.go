@@ -83,7 +83,27 @@ func (c *Client) AccountConns(ctx context.Context, opts AccountOptions) ([]Reply
 
 // User says who the client's connection is logged in as. Any account may ask.
 func (c *Client) User(ctx context.Context) (User, error) {
-	return One(askOwn[User](ctx, c, "$SYS.REQ.USER.INFO", nil, 0))
+	// Every server of a cluster answers, but only the client's own knows its permissions and expiry.
+	own, err := c.ownServer(ctx)
+	if err != nil {
+		return User{}, err
+	}
+	return One(askOwn[User](ctx, c, "$SYS.REQ.USER.INFO", &request{opts: Filter{Server: own}}, 0))
+}
+
+// ownServer returns the ID of the server that the client is connected to, or "" if there is none.
+func (c *Client) ownServer(ctx context.Context) (string, error) {
+	nc, err := c.connection()
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	id := make(chan string, 1)
+	if err := natsconn.Within(ctx, func() error { id <- nc.ConnectedServerId(); return nil }); err != nil {
+		return "", core.ErrUnavailable.Withf("%w", err)
+	}
+	return <-id, nil
 }
 
 // OwnConnz returns one page of an ordinary account's own connections on each
@@ -100,14 +120,10 @@ func (c *Client) OwnStatz(ctx context.Context, f Filter) ([]Reply[AccountStatz],
 }
 
 func askOwn[T any](ctx context.Context, c *Client, subject string, q *request, quiet time.Duration) ([]Reply[T], error) {
-	var f Filter
-	var body []byte
-	if q != nil {
-		var err error
-		f = q.opts.filter()
-		if body, err = q.body(); err != nil || f.check() != nil {
-			return nil, errors.Join(err, f.check())
-		}
+	f := q.opts.filter()
+	body, err := q.body()
+	if err := errors.Join(err, f.check()); err != nil {
+		return nil, err
 	}
 	box, err := c.openInbox(ctx)
 	if err != nil {

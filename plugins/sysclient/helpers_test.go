@@ -43,6 +43,16 @@ func newClient(t *testing.T, s *patchbaytest.Server, user string) *sysclient.Cli
 	return sysclient.NewClient(s.Connect(t, as(user)), time.Hour)
 }
 
+// awaitServers returns once n servers answer the queries sent to s. Their routes are up before their subscriptions have spread.
+func awaitServers(t *testing.T, s *patchbaytest.Server, n int) {
+	t.Helper()
+	quick := sysclient.NewClient(s.Connect(t, as("sys")), time.Second)
+	eventually(t, func() bool {
+		replies, err := quick.Varz(t.Context(), sysclient.Filter{})
+		return err == nil && len(replies) == n
+	})
+}
+
 func names[T any](replies []sysclient.Reply[T]) (names []string) {
 	for _, r := range replies {
 		names = append(names, r.Server.Name)

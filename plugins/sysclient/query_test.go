@@ -23,6 +23,7 @@ func TestClusterQueries(t *testing.T) {
 		o.Tags.Add("all", "n"+o.ServerName[len(o.ServerName)-1:])
 	}))
 	all := []string{cluster[0].Name(), cluster[1].Name(), cluster[2].Name()}
+	awaitServers(t, cluster[0], 3)
 	sys, ctx := newClient(t, cluster[0], "sys"), t.Context()
 	cluster[2].Connect(t, as("app"))
 
@@ -105,9 +106,12 @@ func TestClusterQueries(t *testing.T) {
 			require.ErrorIs(t, err, sysclient.ErrNoSystemAccess)
 			assert.Empty(t, replies)
 		}
-		user, err := app.User(ctx)
-		require.NoError(t, err)
-		assert.Equal(t, []string{"app", "APP", "no"}, []string{user.User, user.Account, user.Permissions.Publish.Deny[0]})
+		for range 50 { // the other servers answer too, and sometimes first
+			user, err := app.User(ctx)
+			require.NoError(t, err)
+			require.NotNil(t, user.Permissions)
+			assert.Equal(t, []string{"app", "APP", "no"}, []string{user.User, user.Account, user.Permissions.Publish.Deny[0]})
+		}
 		eventually(t, func() bool {
 			own, err := app.OwnConnz(ctx, sysclient.ConnzOptions{})
 			return err == nil && len(own) == 3 && own[2].Data.NumConnections == 1
@@ -119,11 +123,7 @@ func TestClusterQueries(t *testing.T) {
 
 	t.Run("a clean shutdown leaves nobody to wait for", func(t *testing.T) {
 		cluster[1].Stop()
-		quick := sysclient.NewClient(cluster[0].Connect(t, as("sys")), 200*time.Millisecond)
-		eventually(t, func() bool {
-			replies, err := quick.Varz(ctx, sysclient.Filter{})
-			return err == nil && len(replies) == 2
-		})
+		awaitServers(t, cluster[0], 2)
 	})
 }
 

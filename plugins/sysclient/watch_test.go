@@ -74,6 +74,7 @@ func TestWatchClusterWithLeafCluster(t *testing.T) {
 		o.LameDuckDuration, o.LameDuckGracePeriod = 200*time.Millisecond, -time.Millisecond
 	})
 	hubs := patchbaytest.NewCluster(t, patchbaytest.NoJetStream(), patchbaytest.Config(accounts+hub), quickLameDuck)
+	awaitServers(t, hubs[0], 3)
 	j := watching(t, hubs[0])
 
 	leafs := patchbaytest.NewCluster(t, patchbaytest.NoJetStream(), patchbaytest.Config(accounts+leafOf(leafAddress(t, hubs[1]))))
@@ -81,9 +82,7 @@ func TestWatchClusterWithLeafCluster(t *testing.T) {
 		j.await(t, event{Kind: sysclient.LeafConnected, Server: hubs[1].Name(), Leaf: leaf.Name(), Account: "APP"})
 		j.await(t, event{Kind: sysclient.ServerJoined, Server: leaf.Name()})
 	}
-	replies, err := newClient(t, hubs[0], "sys").Varz(t.Context(), sysclient.Filter{})
-	require.NoError(t, err)
-	assert.Len(t, replies, 6)
+	awaitServers(t, hubs[0], 6)
 
 	leafs[2].Stop()
 	j.await(t, event{Kind: sysclient.ServerGone, Server: leafs[2].Name()})
