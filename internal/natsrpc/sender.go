@@ -145,7 +145,8 @@ func (s *sender) publish(p parcel) {
 // notSent ends the calls of a parcel that reached nobody.
 func (c *client) notSent(p *parcel, err error) {
 	status := wire.OK
-	if errors.Is(err, nats.ErrDisconnected) {
+	// With no reconnect buffer, the latter is a connection that broke just before the write.
+	if errors.Is(err, nats.ErrDisconnected) || errors.Is(err, nats.ErrReconnectBufExceeded) {
 		status = statusOffline
 		c.offlineAt.CompareAndSwap(0, int64(clock.Now()))
 	}
