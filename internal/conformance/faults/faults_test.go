@@ -65,6 +65,7 @@ func TestAFrozenReplicaIsSetAsideAndTriedAgain(t *testing.T) {
 		const timeout = 1500 * ms
 		end := l.load(caller, timeout)
 		l.awaitAnswer(victim.Host, survivor)
+		l.awaitCalls(40) // the quickest of them is the victim's measure of how late a call is
 		victim.link.Freeze()
 		l.eventually("a call to time out", func() bool { return len(l.failures(always)) > 0 })
 		noticed := time.Now()
