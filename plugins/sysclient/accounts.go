@@ -83,12 +83,20 @@ func (c *Client) AccountConns(ctx context.Context, opts AccountOptions) ([]Reply
 
 // User says who the client's connection is logged in as. Any account may ask.
 func (c *Client) User(ctx context.Context) (User, error) {
-	// Every server of a cluster answers, but only the client's own knows its permissions and expiry.
-	own, err := c.ownServer(ctx)
-	if err != nil {
-		return User{}, err
+	// In a cluster of nats-server 2.10 the quickest server answers, but only the client's own knows its permissions and expiry.
+	const tries = 20
+	for range tries {
+		replies, err := askOwn[User](ctx, c, "$SYS.REQ.USER.INFO", &request{opts: Filter{}}, 0)
+		if err != nil {
+			return User{}, err
+		}
+		if own, err := c.ownServer(ctx); err != nil {
+			return User{}, err
+		} else if replies[0].Server.ID == own {
+			return replies[0].Data, nil
+		}
 	}
-	return One(askOwn[User](ctx, c, "$SYS.REQ.USER.INFO", &request{opts: Filter{Server: own}}, 0))
+	return User{}, ErrServer.Withf("only other servers than the client's own answer")
 }
 
 // ownServer returns the ID of the server that the client is connected to, or "" if there is none.

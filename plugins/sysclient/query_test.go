@@ -106,7 +106,7 @@ func TestClusterQueries(t *testing.T) {
 			require.ErrorIs(t, err, sysclient.ErrNoSystemAccess)
 			assert.Empty(t, replies)
 		}
-		for range 50 { // the other servers answer too, and sometimes first
+		for range 50 { // another server may answer first
 			user, err := app.User(ctx)
 			require.NoError(t, err)
 			require.NotNil(t, user.Permissions)
