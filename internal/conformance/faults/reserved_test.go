@@ -111,7 +111,11 @@ func TestAPartitionKeepsARouteReservedUntilItHeals(t *testing.T) {
 				return errors.Is(h.Act(t.Context(), german, nil, nil, core.Timeout(time.Second)), core.ErrUnavailable)
 			})
 		}
+		// Two servers that dial each other at once drop both routes. With a delay, that can go on for half a minute.
+		x.link.Delay(0)
 		x.link.Heal()
+		x.settle()
+		x.link.Delay(s.delay)
 		for _, h := range []*core.Host{general, caller} {
 			x.eventually("an answer", func() bool { return h.Act(t.Context(), german, nil, nil, core.Timeout(time.Second)) == nil })
 		}
