@@ -55,7 +55,9 @@ func TestJetStreamCluster(t *testing.T) {
 			jetstream {}
 			cluster { name: c, listen: %q, routes: ["nats://%s", "nats://%s"] }`, i, addresses[i], addresses[(i+1)%3], addresses[(i+2)%3]))
 	}
-	assert.True(t, last.NATS().JetStreamIsCurrent(), "the start waits for a leader")
+	info, err := last.NATS().Jsz(nil)
+	require.NoError(t, err)
+	assert.NotEmpty(t, info.Meta.Leader, "the start waits for a leader")
 	assert.Eventually(t, func() bool {
 		_, err := publish(t, last, 3)
 		return err == nil

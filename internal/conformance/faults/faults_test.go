@@ -67,7 +67,8 @@ func TestAFrozenReplicaIsSetAsideAndTriedAgain(t *testing.T) {
 		l.awaitAnswer(victim.Host, survivor)
 		l.awaitCalls(40) // the quickest of them is the victim's measure of how late a call is
 		victim.link.Freeze()
-		l.eventually("a call to time out", func() bool { return len(l.failures(always)) > 0 })
+		frozen := time.Now()
+		l.eventually("a call to time out", func() bool { return len(l.failures(frozen)) > 0 })
 		noticed := time.Now()
 		l.awaitCalls(100)
 		end()
