@@ -3,6 +3,7 @@ package natsconn
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -32,3 +33,7 @@ func IsJetStreamConflict(err error) bool {
 func IsJetStreamTransient(err error) bool {
 	return HasJetStreamCode(err, codeUnavailable, codeNotLeader, codeStreamOffline, codeWriteInProgress)
 }
+
+// StreamDeletionTime is how long to wait before making a stream again that has disappeared. The server
+// frees the name before it removes the files, so a stream that is made in between loses its own.
+const StreamDeletionTime = time.Second

@@ -14,12 +14,14 @@ import (
 	natsserver "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/connect"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/internal/leaktest"
+	"github.com/patchbay-go/patchbay/natsconn"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 	"github.com/patchbay-go/patchbay/plugins/auth"
 	"github.com/patchbay-go/patchbay/plugins/idempotency"
@@ -313,6 +315,23 @@ func TestKeysExpireInADomain(t *testing.T) {
 	start := time.Now()
 	eventually(t, func() bool { return booked(t.Context(), t, h, key) == 2 })
 	assert.GreaterOrEqual(t, time.Since(start), time.Second)
+}
+
+func TestADeletedBucketIsMadeAgainOnceTheServerHasFinished(t *testing.T) {
+	t.Parallel()
+	var o office
+	h := patchbaytest.NewServer(t).Host(t, "seats", o.serve(keep))
+	js, err := jetstream.New(h.Conn())
+	require.NoError(t, err)
+	name, deleted := <-js.StreamNames(t.Context()).Name(), time.Now()
+	require.NoError(t, js.DeleteStream(t.Context(), name))
+	eventually(t, func() bool {
+		_, err := Book.Act(t.Context(), h, Seat{1}, idempotency.Key(nuid.Next()), core.Timeout(natsconn.StreamDeletionTime/2))
+		return err == nil
+	})
+	again, err := js.Stream(t.Context(), name)
+	require.NoError(t, err)
+	assert.GreaterOrEqual(t, again.CachedInfo().Created.Sub(deleted), natsconn.StreamDeletionTime)
 }
 
 func TestAFullBucketRefusesNewKeysAndKeepsTheOld(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -62,6 +63,8 @@ type store struct {
 	config jetstream.StreamConfig
 	keys   string // starts the stored subjects
 	via    string // goes before them in a publish
+
+	missingSince atomic.Pointer[time.Time] // set from the bucket's deletion until it is found again
 }
 
 func (s *store) open(ctx context.Context, host *core.Host, cfg Config) (err error) {
@@ -107,7 +110,16 @@ func (s *store) find(ctx context.Context) (jetstream.Stream, error) {
 	defer cancel()
 	stream, err := s.js.Stream(ctx, s.config.Name)
 	if !errors.Is(err, jetstream.ErrStreamNotFound) {
+		s.missingSince.Store(nil)
 		return stream, err
+	}
+	if s.stream != nil {
+		// The wait counts from the first call that noticed, since no single call may have the time for it.
+		since := time.Now()
+		if s.missingSince.CompareAndSwap(nil, &since); !pause(ctx, time.Until(cmp.Or(s.missingSince.Load(), &since).Add(natsconn.StreamDeletionTime))) {
+			return nil, ctx.Err()
+		}
+		defer s.missingSince.Store(nil)
 	}
 	config, choices := s.config, []int{max(s.config.Replicas, 1)}
 	if config.Replicas == 0 && s.js.Conn().ConnectedClusterName() != "" {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -236,6 +237,30 @@ func TestDeletionIsReportedAndDeliveryGoesOn(t *testing.T) {
 			s.awaitHealth(nil)
 		})
 	}
+}
+
+// The server frees a deleted stream's name, ends its consumers, and only then removes its files.
+func TestAStreamIsNotMadeAgainWhileTheServerRemovesItsFiles(t *testing.T) {
+	w := newWorld(t)
+	s := w.service("a")
+	got, _ := s.collect(streaming.Subscription{})
+	s.send(1, 1)
+	s.settle()
+	old := w.stream("numbers")
+	for range 100 { // they make the deletion slow
+		_, err := old.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: nuid.Next()})
+		require.NoError(t, err)
+	}
+	require.NoError(t, w.js.DeleteStream(t.Context(), old.CachedInfo().Config.Name))
+	s.send(2, 3)
+	assert.ElementsMatch(t, span(1, 3), got.await(t, 3))
+
+	w.server.Restart()
+	js, err := jetstream.New(w.server.Connect(t))
+	require.NoError(t, err)
+	stream, err := js.Stream(t.Context(), old.CachedInfo().Config.Name)
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, stream.CachedInfo().State.Msgs)
 }
 
 func TestRetentionThatPassesUnreadMessagesIsReported(t *testing.T) {

@@ -28,10 +28,6 @@ type Stream struct {
 	policy batchPolicy
 }
 
-func newStream(found jetstream.Stream) *Stream {
-	return &Stream{Stream: found, Config: found.CachedInfo().Config}
-}
-
 func holds(cfg *jetstream.StreamConfig, subject string) bool {
 	return slices.ContainsFunc(cfg.Subjects, func(filter string) bool { return wildcard.Covers(filter, subject) })
 }
@@ -55,10 +51,17 @@ func (t *Stream) addressed(msg *nats.Msg) *nats.Msg {
 type catalog struct {
 	domain  atomic.Pointer[format.Domain]
 	lookups singleflight.Group
+	names   sync.Map // of every stream that was found, also if it has gone since
 
 	mu      sync.RWMutex
 	literal map[string]*Stream
 	wild    []*Stream
+}
+
+func (c *catalog) found(stream jetstream.Stream) *Stream {
+	t := &Stream{Stream: stream, Config: stream.CachedInfo().Config}
+	c.names.Store(t.Config.Name, true)
+	return t
 }
 
 func (c *catalog) get(subject string) *Stream {
@@ -159,7 +162,7 @@ func (s *Store) Ensure(ctx context.Context, subject string) (*Stream, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the stream of %q: %w", subject, err)
 	}
-	t := newStream(found)
+	t := s.catalog.found(found)
 	switch {
 	case !holds(&t.Config, subject):
 		return nil, core.ErrInvalid.Withf("stream %s holds only a part of %q; list the wildcard under streams.subjects", t.Config.Name, subject)

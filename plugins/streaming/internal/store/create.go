@@ -56,6 +56,9 @@ func (s *Store) createFor(ctx context.Context, subject string) (jetstream.Stream
 
 // create makes a stream, with fewer replicas if none were asked for and the server allows no more.
 func (s *Store) create(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
+	if _, existed := s.catalog.names.Load(cfg.Name); existed && !fault.Sleep(ctx, natsconn.StreamDeletionTime) {
+		return nil, ctx.Err()
+	}
 	var refusal error
 	for {
 		made, err := s.JS.CreateStream(ctx, cfg)
@@ -116,7 +119,7 @@ func (s *Store) ensureOwn(ctx context.Context, subject string) (*Stream, error) 
 	if err != nil {
 		return nil, fmt.Errorf("stream %s: %w", want.Name, err)
 	}
-	t := newStream(found)
+	t := s.catalog.found(found)
 	if !holds(&t.Config, subject) {
 		return nil, core.ErrInvalid.Withf("stream %s does not hold %s", want.Name, want.Subjects[0])
 	}

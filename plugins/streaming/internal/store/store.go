@@ -113,7 +113,7 @@ func (s *Store) Put(ctx context.Context, msg *nats.Msg, sent func()) (Ack, error
 		select {
 		case a := <-wr.answer:
 			switch unanswered--; {
-			case errors.Is(a.err, errNoStream):
+			case errors.Is(a.err, errNoStream), storeSays(a.err, "store is closed"):
 				s.catalog.forget(t)
 				fault.Sleep(ctx, fault.RetryPause)
 			case errors.Is(a.err, errBusy) || fault.Transient(a.err):
@@ -164,6 +164,11 @@ func (s *Store) Put(ctx context.Context, msg *nats.Msg, sent func()) (Ack, error
 	}
 }
 
+// storeSays tells the failures of a stream's storage apart, which all have one code.
+func storeSays(err error, words string) bool {
+	return natsconn.HasJetStreamCode(err, fault.CodeStoreFailed) && strings.Contains(err.Error(), words)
+}
+
 func storeError(err error, t *Stream) error {
 	switch {
 	case err == nil:
@@ -172,8 +177,10 @@ func storeError(err error, t *Stream) error {
 		return core.ErrTooLarge.Withf("the message and its headers exceed the server's max_payload")
 	case natsconn.HasJetStreamCode(err, jetstream.JSErrCodeStreamMessageExceedsMaximum):
 		return core.ErrTooLarge.Withf("stream %s: %w", t.Config.Name, err)
-	case natsconn.HasJetStreamCode(err, fault.CodeStoreFailed, fault.CodeAccountFull, fault.CodeServerFull):
+	case storeSays(err, "maximum"), storeSays(err, "no space left"), natsconn.HasJetStreamCode(err, fault.CodeAccountFull, fault.CodeServerFull):
 		return fault.ErrFull.Withf("%s: %w", t.Config.Name, err)
+	case natsconn.HasJetStreamCode(err, fault.CodeStoreFailed):
+		return core.ErrUnavailable.Withf("stream %s cannot store the message: %w", t.Config.Name, err)
 	case errors.Is(err, nats.ErrConnectionClosed):
 		return core.ErrUnavailable.Withf("%w", err)
 	}

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/patchbay-go/patchbay/natsconn"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/fault"
 	"github.com/patchbay-go/patchbay/plugins/streaming/internal/format"
 	"github.com/patchbay-go/patchbay/wildcard"
@@ -24,8 +22,7 @@ const (
 
 // outOfBytes reports whether err says that a stream which the plugin made for users' messages has reached max_bytes.
 func (t *Stream) outOfBytes(err error) bool {
-	return err != nil && natsconn.HasJetStreamCode(err, fault.CodeStoreFailed) && strings.Contains(err.Error(), "maximum bytes") &&
-		IsOurs(&t.Config) && !isOwnSubject(t.Config.Subjects[0])
+	return storeSays(err, "maximum bytes") && IsOurs(&t.Config) && !isOwnSubject(t.Config.Subjects[0])
 }
 
 // makeRoom removes a full stream's oldest handled messages, or returns ErrFull.
