@@ -204,7 +204,7 @@ func (s Subs) end() (behind, shared []*nats.Subscription) {
 		}
 		sub.earlier = nil
 	}
-	return behind, slices.DeleteFunc(shared, func(sub *nats.Subscription) bool { return slices.Contains(behind, sub) })
+	return behind, shared
 }
 
 // Close ends the subscriptions and drops what they have not delivered.

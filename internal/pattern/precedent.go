@@ -28,14 +28,20 @@ func (x *Index[T]) Precedent(q Query, match Match[T]) (p Precedent, ok bool) {
 		return p, false
 	}
 	if match.Whole {
+		tables, asked := make([]*table[T], 0, 4), 0
+		for _, group := range [][]*table[T]{x.wild, {x.topics[q.Topic]}} {
+			for _, t := range group {
+				if t != nil && wildcard.Covers(t.topic, q.Topic) {
+					tables, asked = append(tables, t), asked+len(t.keys)
+				}
+			}
+		}
+		if asked >= maxAskedKeys {
+			return p, false
+		}
 		p.absent = &Shape{}
 		p.absent.add(TopicKey)
-		for _, t := range append(slices.Clip(x.wild), x.topics[q.Topic]) {
-			if t == nil || !wildcard.Covers(t.topic, q.Topic) {
-				continue
-			} else if len(p.absent.keys)+len(t.keys) > maxAskedKeys {
-				return p, false
-			}
+		for _, t := range tables {
 			for key := range t.keys {
 				p.absent.add(key)
 			}
