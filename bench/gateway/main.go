@@ -27,7 +27,7 @@ func main() {
 	child.Main(roles)
 	rounds := flag.Int("rounds", 5, "times that each contender runs")
 	each := flag.Duration("time", 400*time.Millisecond, "length of one run")
-	profile := flag.String("profile", "", "file for the gateway's CPU profile")
+	profile := flag.String("profile", "", "prefix of the file for the gateway's CPU profile")
 	only := flag.String("only", "", "run only the rows whose title holds this")
 	what := flag.String("run", "acts", "what to measure: acts, files or viewers")
 	megabytes := flag.Int64("megabytes", 200, "size of the file")

@@ -7,8 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"runtime/pprof"
 	"strconv"
 	"sync"
 	"time"
@@ -17,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
+	"github.com/patchbay-go/patchbay/bench/internal/measure"
 	"github.com/patchbay-go/patchbay/bench/internal/orders"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/plugins/gateway"
@@ -145,13 +144,10 @@ func serveGateway(nc *nats.Conn, profile string) (string, error) {
 	if err := errors.Join(err, host.Start(context.Background())); err != nil {
 		return "", err
 	}
-	if profile == "" {
-		return g.Addr(), nil
-	}
-	file, err := os.Create(profile)
+	stop, err := measure.Profile(profile, "gateway")
 	if err != nil {
 		return "", err
 	}
-	child.AtExit(pprof.StopCPUProfile)
-	return g.Addr(), pprof.StartCPUProfile(file)
+	child.AtExit(stop)
+	return g.Addr(), nil
 }

@@ -9,13 +9,13 @@ import (
 	"log"
 	"log/slog"
 	"os"
-	"runtime/pprof"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/patchbay-go/patchbay/bench/internal/child"
+	"github.com/patchbay-go/patchbay/bench/internal/measure"
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/plugins/streaming"
 )
@@ -25,7 +25,7 @@ var (
 	period  = flag.Duration("time", 400*time.Millisecond, "length of a turn")
 	parts   = flag.String("run", "sync,nosync,handle", "parts to run, of sync, nosync, handle, order, timers and backlog")
 	backlog = flag.Int("backlog", 1_000_000, "messages in the backlog, or pending timers")
-	profile = flag.String("cpuprofile", "", "file for a CPU profile")
+	profile = flag.String("profile", "", "prefix of the file for a CPU profile")
 
 	ctx   = context.Background()
 	quiet = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
@@ -34,10 +34,7 @@ var (
 func main() {
 	child.Main(nil)
 	flag.Parse()
-	if *profile != "" {
-		check(pprof.StartCPUProfile(must(os.Create(*profile))))
-		defer pprof.StopCPUProfile()
-	}
+	defer must(measure.Profile(*profile, "streaming"))()
 	run := map[string]func(dir string){
 		"sync":    func(dir string) { publishing(dir, 0) },
 		"nosync":  func(dir string) { publishing(dir, 2*time.Minute) },

@@ -13,7 +13,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"runtime/pprof"
 	"strings"
 	"time"
 
@@ -51,7 +50,7 @@ func main() {
 	duration := flag.Duration("time", 200*time.Millisecond, "time of one round")
 	callers := flag.Int("callers", 64, "concurrent callers")
 	only := flag.String("only", "", "modes to run, separated by commas: off, middleware, metrics, otlp, tracer, providers, shared")
-	profile := flag.String("cpuprofile", "", "write the callers' CPU profile to this file")
+	profile := flag.String("profile", "", "prefix of the file for the callers' CPU profile")
 	flag.Parse()
 	if err := run(*rounds, *callers, *duration, *only, *profile); err != nil {
 		log.Fatal(err)
@@ -98,16 +97,11 @@ func run(rounds, callers int, duration time.Duration, only, profile string) erro
 			return measure.Load(callers, duration, work)
 		}})
 	}
-	if profile != "" {
-		file, err := os.Create(profile)
-		if err == nil {
-			err = pprof.StartCPUProfile(file)
-		}
-		if err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
+	stop, err := measure.Profile(profile, "callers")
+	if err != nil {
+		return err
 	}
+	defer stop()
 	results, err := measure.Compare(rounds, contenders...)
 	if err == nil {
 		measure.Print(fmt.Sprintf("Telemetry: %d callers, 25 B (target: 0.85x with metrics on and spans unsampled)", callers), results)
