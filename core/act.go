@@ -174,8 +174,8 @@ func (h *Host) check(m *driver.Message) *Error {
 	switch state := h.life.state.Load(); {
 	case state == created || state == stopped:
 		return h.notRunning()
-	case m.Depth > MaxDepth:
-		return driver.Refuse(ErrLoop, "the limit is %d", MaxDepth)
+	case m.Depth > driver.MaxDepth:
+		return driver.Refuse(ErrLoop, "the limit is %d", driver.MaxDepth)
 	case m.Meta != "":
 		return m.Meta.Check()
 	}

@@ -20,9 +20,6 @@ import (
 	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
-// MaxDepth is how deep calls can nest before they fail with ErrLoop.
-const MaxDepth = 64
-
 // Config describes a host. The zero value is a host that stays in its process.
 type Config struct {
 	// Name is the service's name: letters, digits, - and _. Hosts with one name

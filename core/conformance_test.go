@@ -208,7 +208,7 @@ func TestPanicsAndLoops(t *testing.T) {
 		assert.Contains(t, p.log.String(), "conformance_test.go")
 		_, err = ask(p.caller, "topic:t,cmd:loop", nil)
 		require.ErrorIs(t, err, core.ErrLoop)
-		assert.Len(t, core.AsError(err).Hops, core.MaxDepth)
+		assert.Len(t, core.AsError(err).Hops, driver.MaxDepth)
 	})
 }
 
@@ -360,7 +360,7 @@ func TestMiddlewareWrapsBothSides(t *testing.T) {
 		err := p.caller.Act(core.WithMeta(t.Context(), "deny", "1"), "topic:t,cmd:path", nil, nil)
 		require.ErrorIs(t, err, errDenied)
 		assert.True(t, core.NotRun(err))
-		require.ErrorIs(t, p.service.Use(tag("late")), core.ErrStarted)
+		require.ErrorIs(t, p.service.Use(tag("late")), driver.ErrStarted)
 	}, func(h *core.Host) error {
 		return errors.Join(h.UseCaller(tag("caller")), h.Use(tag("first"), tag("second")))
 	})

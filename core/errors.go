@@ -25,7 +25,7 @@ var (
 	ErrDownstream = driver.ErrDownstream
 	// ErrUnavailable means that nobody serves the topic, or that the route's service is down.
 	ErrUnavailable = driver.ErrUnavailable
-	// ErrLoop means that calls nest deeper than MaxDepth.
+	// ErrLoop means that calls nest more than 64 deep.
 	ErrLoop = driver.ErrLoop
 )
 

@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"runtime/debug"
@@ -13,9 +12,6 @@ import (
 	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/wildcard"
 )
-
-// ErrStarted is returned for a change that has to come before Start.
-var ErrStarted = errors.New("the host has already started: add plugins and middleware before Start")
 
 // Hook is a plugin's or a component's part in the host. Any field may be left out.
 // A step that panics fails as if it had returned an error.
@@ -65,7 +61,7 @@ func (p *plugins) change(do func() error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.sealed {
-		return ErrStarted
+		return driver.ErrStarted
 	}
 	return do()
 }

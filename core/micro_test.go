@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/patchbay-go/patchbay/core"
+	"github.com/patchbay-go/patchbay/internal/wire"
 )
 
 func TestDiscoveryAndPlainClients(t *testing.T) {
@@ -30,7 +31,7 @@ func TestDiscoveryAndPlainClients(t *testing.T) {
 	var info micro.Info
 	require.NoError(t, json.Unmarshal(request(t, nc, "$SRV.INFO.math", "").Data, &info))
 	require.Len(t, info.Endpoints, 1)
-	assert.Equal(t, "topic:t,cmd:add", info.Endpoints[0].Metadata[core.InfoPattern])
+	assert.Equal(t, "topic:t,cmd:add", info.Endpoints[0].Metadata[wire.InfoPattern])
 	var stats micro.Stats
 	require.NoError(t, json.Unmarshal(request(t, nc, "$SRV.STATS.math."+h.ID(), "").Data, &stats))
 	e := stats.Endpoints[0]

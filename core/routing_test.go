@@ -16,6 +16,7 @@ import (
 
 	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
+	"github.com/patchbay-go/patchbay/internal/wire"
 	"github.com/patchbay-go/patchbay/patchbaytest"
 )
 
@@ -321,7 +322,7 @@ func TestATableLargerThanAMessage(t *testing.T) {
 		assert.Len(t, entries, 502)
 		requireAnswer(t, "c499", h, "topic:tax,cmd:c499")
 	}
-	assert.Contains(t, string(request(t, s.Connect(t), "$SRV.INFO.many", "").Data), core.InfoOmitted)
+	assert.Contains(t, string(request(t, s.Connect(t), "$SRV.INFO.many", "").Data), wire.InfoOmitted)
 }
 
 func TestACallerFollowsABoundedNumberOfTopics(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 	"github.com/patchbay-go/patchbay/core/driver"
 	"github.com/patchbay-go/patchbay/internal/pattern"
 	"github.com/patchbay-go/patchbay/internal/table"
-	"github.com/patchbay-go/patchbay/internal/wire"
 	"github.com/patchbay-go/patchbay/natsconn"
 )
 
@@ -18,19 +17,6 @@ type Instance = driver.Instance
 // Entry is one action of the routing table that a topic's hosts share: its
 // Pattern, and its Holders or else the service that it is ReservedFor.
 type Entry = driver.Entry
-
-// Keys of the metadata in a host's answers to NATS micro's discovery.
-const (
-	// InfoPattern is an endpoint's pattern. STATS repeats it under this key in data.
-	InfoPattern = wire.InfoPattern
-	// InfoKind is "action", "listener" or "broadcast", for an endpoint. STATS repeats it too.
-	InfoKind = wire.InfoKind
-	// InfoReserved, for the service, is a JSON object from each reserved pattern
-	// of its topics to the service that it waits for.
-	InfoReserved = wire.InfoReserved
-	// InfoOmitted, for the service, counts the endpoints that did not fit in the message.
-	InfoOmitted = wire.InfoOmitted
-)
 
 // follow returns once the table holds a topic's routes, and keeps it so until done is called.
 func (h *Host) follow(ctx context.Context, topic string) (done func(), _ error) {

@@ -90,13 +90,13 @@ func TestTransportCarriesWhatIsNotHere(t *testing.T) {
 
 func TestTransportBoundsLoops(t *testing.T) {
 	var h *core.Host
-	calls := make(chan int, 2*core.MaxDepth)
+	calls := make(chan int, 2*driver.MaxDepth)
 	h = patchbaytest.Host(t, pipe(&h), route("topic:far", func(ctx context.Context, _ *core.Request) (any, error) {
 		calls <- 1
 		return nil, h.Act(ctx, "topic:far", nil, nil, core.Attach(driver.OtherHosts))
 	}))
 	require.ErrorIs(t, h.Act(t.Context(), "topic:far", nil, nil), core.ErrLoop)
-	assert.Len(t, calls, core.MaxDepth)
+	assert.Len(t, calls, driver.MaxDepth)
 
 	deep := delivery(`{}`)
 	deep.Depth = 255

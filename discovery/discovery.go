@@ -80,7 +80,7 @@ func Services(ctx context.Context, h *core.Host, q Query) (services []Service, w
 			warnings = append(warnings, unread.Error())
 			continue
 		}
-		if n := a.Metadata[core.InfoOmitted]; n != "" {
+		if n := a.Metadata[wire.InfoOmitted]; n != "" {
 			warnings = append(warnings, fmt.Sprintf("service %q: %s routes did not fit in its answer", a.Name, n))
 		}
 		services = append(services, a.service())
@@ -134,13 +134,13 @@ type serviceAnswer struct {
 
 func (a *serviceAnswer) service() Service {
 	s := Service{Instance: core.Instance{ID: a.ID, Service: a.Name}, Version: a.Version}
-	_ = json.Unmarshal([]byte(a.Metadata[core.InfoReserved]), &s.Reserved) // mostly absent
+	_ = json.Unmarshal([]byte(a.Metadata[wire.InfoReserved]), &s.Reserved) // mostly absent
 	for _, e := range a.Endpoints {
 		labels := e.Metadata
 		if labels == nil {
 			_ = json.Unmarshal(e.Data, &labels) // other services put anything there
 		}
-		kind := labels[core.InfoKind]
+		kind := labels[wire.InfoKind]
 		number := func(key string, otherwise int64) int64 {
 			if n, err := strconv.ParseInt(labels[key], 10, 64); err == nil {
 				return n
@@ -149,7 +149,7 @@ func (a *serviceAnswer) service() Service {
 		}
 		route := Route{
 			RouteInfo: core.RouteInfo{
-				Pattern: labels[core.InfoPattern], Topic: e.Subject, Queue: e.QueueGroup, Notes: e.Metadata,
+				Pattern: labels[wire.InfoPattern], Topic: e.Subject, Queue: e.QueueGroup, Notes: e.Metadata,
 				Listener: kind == "listener" || kind == "broadcast", Broadcast: kind == "broadcast", Weight: int(number(wire.InfoWeight, table.DefaultWeight)),
 			},
 			Stats: core.Stats{

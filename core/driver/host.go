@@ -2,10 +2,14 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/patchbay-go/patchbay/natsconn"
 )
+
+// ErrStarted is returned for a change to a host that has to come before Start.
+var ErrStarted = errors.New("the host has already started: add plugins and middleware before Start")
 
 // Host is a core.Host as a plugin sees it.
 type Host interface {

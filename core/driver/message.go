@@ -60,6 +60,9 @@ type Message struct {
 	Context context.Context
 }
 
+// MaxDepth is how deep calls can nest before they fail with ErrLoop.
+const MaxDepth = 64
+
 // HeaderNeeds names a guard. A call with this header runs only on a route that has the
 // guard. On any other it fails as a call with core.Only does.
 const HeaderNeeds = "Patchbay-Needs"

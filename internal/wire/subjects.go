@@ -81,21 +81,19 @@ func ToName(s string) string {
 // ListenerQueue starts the names of listeners' default queue groups.
 const ListenerQueue = "patchbay.on."
 
-// Keys of the metadata in a host's answers to NATS micro's discovery. Package core describes them.
+// Keys of the metadata in a host's answers to NATS micro's discovery. Package discovery reads them into its fields.
 const (
 	InfoPattern  = "patchbay.pattern"
 	InfoKind     = "patchbay.kind"
 	InfoReserved = "patchbay.reserved"
 	InfoOmitted  = "patchbay.omitted"
-
-	// Package discovery reads these into its fields.
-	InfoTypes   = "patchbay.types"
-	InfoWeight  = "patchbay.weight"
-	InfoGuards  = "patchbay.guards"
-	InfoActive  = "patchbay.active"
-	InfoDropped = "patchbay.dropped"
-	InfoP50     = "patchbay.p50"
-	InfoP99     = "patchbay.p99"
+	InfoTypes    = "patchbay.types"
+	InfoWeight   = "patchbay.weight"
+	InfoGuards   = "patchbay.guards"
+	InfoActive   = "patchbay.active"
+	InfoDropped  = "patchbay.dropped"
+	InfoP50      = "patchbay.p50"
+	InfoP99      = "patchbay.p99"
 )
 
 // Publishable returns a topic itself or, since nobody can publish to a wildcard,

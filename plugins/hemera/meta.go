@@ -11,7 +11,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/patchbay-go/patchbay/core"
 	"github.com/patchbay-go/patchbay/core/driver"
 )
 
@@ -79,7 +78,7 @@ func exportMeta(values map[string]string) object {
 func readContext(env *envelope, d *driver.Message) {
 	meta, _ := read[object](env.Meta)
 	depth, _ := read[int](meta[wireDepth])
-	d.Depth, d.Meta, d.Header = uint8(min(max(depth, 0), core.MaxDepth+1)), driver.NewMeta(importMeta(meta)), nats.Header{}
+	d.Depth, d.Meta, d.Header = uint8(min(max(depth, 0), driver.MaxDepth+1)), driver.NewMeta(importMeta(meta)), nats.Header{}
 	if len(env.Delegate) > len("{}") {
 		d.Header.Set(delegateHeader, string(env.Delegate))
 	}

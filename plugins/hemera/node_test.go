@@ -177,7 +177,7 @@ func TestWithNode(t *testing.T) {
 
 	t.Run("a loop through Node ends", func(t *testing.T) {
 		require.ErrorIs(t, client.Act(ctx, "topic:go,cmd:loop", nil, nil), core.ErrLoop)
-		assert.LessOrEqual(t, loops.Load(), int64(core.MaxDepth))
+		assert.LessOrEqual(t, loops.Load(), int64(driver.MaxDepth))
 	})
 
 	t.Run("several replies", func(t *testing.T) {

@@ -44,7 +44,7 @@ func (b *bridges) add(host *core.Host, subject string, fields []driver.Field) er
 		b.list = append(b.list, entry)
 	}
 	b.mu.Unlock()
-	if err := host.Hook(core.Hook{Name: pluginID, Route: b.keepLocal}); !errors.Is(err, core.ErrStarted) {
+	if err := host.Hook(core.Hook{Name: pluginID, Route: b.keepLocal}); !errors.Is(err, driver.ErrStarted) {
 		return err
 	}
 	return nil

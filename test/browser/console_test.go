@@ -149,7 +149,7 @@ func showMany(p tab, natsURL string) {
 	var endpoints [200]string
 	for i := range endpoints {
 		for j := range 25 {
-			labels := fmt.Sprintf(`{%q:"topic:area%d,cmd:do%d",%q:"action"}`, core.InfoPattern, i, j, core.InfoKind)
+			labels := fmt.Sprintf(`{"patchbay.pattern":"topic:area%d,cmd:do%d","patchbay.kind":"action"}`, i, j)
 			endpoints[i] += fmt.Sprintf(`,{"subject":"area%d","metadata":%s}`, i, labels)
 		}
 	}
