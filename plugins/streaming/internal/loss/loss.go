@@ -53,10 +53,26 @@ func (c Change) dropsOldest() bool {
 
 // Detect returns ErrSkipped if the two positions show a loss.
 func Detect(c Change) error {
+	if c.intact() {
+		return nil
+	}
+	return c.counted()
+}
+
+// intact reports whether the stream has all that the consumer needed.
+func (c Change) intact() bool {
+	state := c.Stream.State
+	return max(c.Now.Removed+1, state.FirstSeq) <= c.Was.Floor+1 && state.NumDeleted == 0
+}
+
+// Contradicts reports whether the consumer shows a loss and the stream none. A purge may
+// have come between the looks at the two, so Detect needs a later look at the stream.
+func (c Change) Contradicts() bool { return c.intact() && c.counted() != nil }
+
+func (c Change) counted() error {
 	was, now, alone := c.Was, c.Now, c.alone()
 	switch moved, delivered := passed(now)-passed(was), c.delivered(); {
-	case c.rewound() || now.Removed <= was.Floor && c.Stream.State.NumDeleted == 0:
-		return nil
+	case c.rewound():
 	case alone && moved > delivered:
 		return fault.ErrSkipped.Withf("stream %s dropped at least %d unread after sequence %d", now.Stream, moved-delivered, was.Floor)
 	// In a stream with other subjects, only the counts can prove a loss.
@@ -80,6 +96,9 @@ func (c Change) vanished() bool { return c.delivered() == 0 && c.Now.Unacked < c
 // of the subject, or 0. Stream should list its deleted sequences. If it cannot tell whose
 // messages are gone, it returns no error, and the most that there can be of them.
 func DetectHidden(c Change, first uint64) (doubtful uint64, _ error) {
+	if c.Now.Unread == 0 && first > c.Now.Delivered { // the server counts a message a moment after it has stored it
+		c.Now.Unread, c.Now.Seen = 1, max(c.Now.Delivered, c.Was.Seen)
+	}
 	was, now, name, last := c.Was, c.Now, c.Now.Stream, c.Stream.State.LastSeq
 	// A purge moves the consumers of its subject past what it removed, and no others.
 	// Where acknowledging removes messages, a member that crashed leaves the same signs.

@@ -34,6 +34,26 @@ func TestDetect(t *testing.T) {
 	}
 }
 
+func TestAPurgeBetweenTheLooksAtStreamAndConsumer(t *testing.T) {
+	was, now := format.Position{Delivered: 1, Seen: 1, Deliveries: 1, Unacked: 1}, format.Position{Floor: 7, Delivered: 7, Deliveries: 1}
+	c := change(was, now, jetstream.StreamState{FirstSeq: 1}, "a")
+	assert.NoError(t, Detect(c))
+	assert.True(t, c.Contradicts())
+	c.Stream.State.FirstSeq = 8
+	assert.False(t, c.Contradicts())
+	assert.ErrorContains(t, Detect(c), "at least 6 unread")
+}
+
+func TestALimitForEachSubjectBeforeTheServerHasCounted(t *testing.T) {
+	was := format.Position{Floor: 4, Delivered: 4, Seen: 4, Deliveries: 3}
+	now := was
+	now.Seen = 10
+	c := change(was, now, jetstream.StreamState{FirstSeq: 1, LastSeq: 10, NumDeleted: 8, Deleted: []uint64{2, 3, 4, 5, 6, 7, 8, 9}}, "a", "b")
+	c.Stream.Config.MaxMsgsPerSubject = 1
+	_, err := DetectHidden(c, 10)
+	assert.ErrorContains(t, err, "keeps 1 for each subject")
+}
+
 func TestDetectHidden(t *testing.T) {
 	was := format.Position{Floor: 5, Delivered: 5, Seen: 5, Deliveries: 5}
 	state := jetstream.StreamState{FirstSeq: 1, LastSeq: 9, NumDeleted: 2, Deleted: []uint64{7, 8}}

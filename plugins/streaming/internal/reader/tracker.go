@@ -145,7 +145,7 @@ func (t *tracker) observe(ctx context.Context) (found bool, err error) {
 	now.Floor, now.Seen = max(now.Floor, t.position.Floor), max(now.Seen, t.position.Seen)
 	now.Closed = r.life.Err() != nil && c.NumWaiting == 0
 	since := loss.Change{Subject: r.cfg.Subject, Was: t.position, Now: now, Stream: stream.CachedInfo()}
-	if err := loss.Detect(since); err != nil {
+	if err := t.detect(ctx, since); err != nil {
 		r.cfg.Health.Report(health.Skipped, err)
 	}
 	t.reportPurgedRetries(ctx, since)
@@ -156,6 +156,15 @@ func (t *tracker) observe(ctx context.Context) (found bool, err error) {
 		return true, err
 	}
 	return true, r.feeds.connect(&r.feeds.main, c)
+}
+
+func (t *tracker) detect(ctx context.Context, c loss.Change) error {
+	if c.Contradicts() {
+		if stream, err := t.r.store.JS.Stream(ctx, c.Now.Stream); err == nil {
+			c.Stream = stream.CachedInfo()
+		}
+	}
+	return loss.Detect(c)
 }
 
 func (t *tracker) save(ctx context.Context, returned []string) {
@@ -189,7 +198,7 @@ func (t *tracker) saveAtClose(ctx context.Context, returned []string) {
 
 // reportAbsence looks for what was lost before the subscription opened.
 func (t *tracker) reportAbsence(ctx context.Context, c loss.Change) error {
-	status, lost := t.r.cfg.Health, loss.Detect(c)
+	status, lost := t.r.cfg.Health, t.detect(ctx, c)
 	if lost == nil && c.Hidden() {
 		stream, err := t.r.store.JS.Stream(ctx, c.Now.Stream)
 		if err != nil {
