@@ -62,13 +62,18 @@ func TestAFrozenReplicaIsSetAsideAndTriedAgain(t *testing.T) {
 		victim, survivor := l.linkedHost("worker", l.nearURL, l.serve(briefly)), l.host("worker", l.dial(l.nearURL), l.serve(briefly))
 		caller := l.host("caller", l.dial(l.farURL))
 		l.follow(caller, 2)
-		const timeout = 1500 * ms
+		const timeout, quick = 3 * time.Second, 500 * ms
 		end := l.load(caller, timeout)
-		l.awaitAnswer(victim.Host, survivor)
-		l.awaitCalls(40) // the quickest of them is the victim's measure of how late a call is
+		l.awaitAnswer(survivor)
+		// Its quickest call is the victim's measure of how late the others are.
+		l.eventually("a quick answer", func() bool {
+			return len(l.where(func(r record) bool { return r.replica == victim.ID() && r.ended.Sub(r.began) < quick })) > 0
+		})
 		victim.link.Freeze()
 		frozen := time.Now()
-		l.eventually("a call to time out", func() bool { return len(l.failures(frozen)) > 0 })
+		l.eventually("two calls to time out", func() bool {
+			return len(l.where(func(r record) bool { return r.err != nil && r.began.After(frozen) && len(r.ran) == 0 })) >= 2
+		})
 		noticed := time.Now()
 		l.awaitCalls(100)
 		end()
@@ -81,7 +86,7 @@ func TestAFrozenReplicaIsSetAsideAndTriedAgain(t *testing.T) {
 		l.awaitAnswer(victim.Host)
 		end()
 		assert.Zero(t, len(l.where(func(r record) bool {
-			return r.ended.Before(thawed.Add(-500*ms)) && len(r.ran) > 0 && r.ran[0].After(thawed)
+			return r.ended.Before(thawed.Add(-quick)) && len(r.ran) > 0 && r.ran[0].After(thawed)
 		})), "calls ran long after their deadline")
 	})
 }
