@@ -65,7 +65,8 @@ func (l *ledger) settle(m *message, o group.Outcome, took time.Duration) {
 	r, attempts, state := l.r, m.record.Attempts+1, format.StateRunning
 	if m.alone {
 		m.alone, state = false, format.StateAlone
-		r.cfg.Suspects.Release(1)
+		// The next suspect may end the process, and this one would be blamed unless it is settled by then.
+		defer r.cfg.Suspects.Release(1)
 	}
 	switch {
 	case o.Result == group.Succeeded:
