@@ -121,7 +121,9 @@ func TestRunsThatWereMissedBecomeOne(t *testing.T) {
 	server, r := patchbaytest.NewServer(t), runs{T: t}
 	require.NoError(t, r.replica(server, "@every 2s").Stop(t.Context()))
 	down := time.Now()
-	require.Eventually(t, func() bool { return time.Since(down) > 4*time.Second }, patience, 10*time.Millisecond) // two due times pass
+	// Two due times pass. A third, if it came while the replica starts, would take the missed run's place.
+	second := down.Truncate(2 * time.Second).Add(4 * time.Second)
+	require.Eventually(t, func() bool { return time.Now().After(second) }, patience, 10*time.Millisecond)
 	back, before := time.Now(), len(r.dues)
 	r.replica(server, "@every 2s")
 	dues := r.await(before + 2)[before:]

@@ -82,6 +82,9 @@ func TestTheCallerPacesTheSenderAndLeavingCancelsIt(t *testing.T) {
 			require.NoError(t, err)
 			read++
 			eventually(t, func() bool { return written.Load() >= read+4 })
+			if len(ended) > 0 {
+				require.NoError(t, <-ended, "the handler ended early")
+			}
 			require.Equal(t, read+4, written.Load())
 			if read == 20 {
 				break

@@ -162,8 +162,11 @@ func TestWatchOneServer(t *testing.T) {
 	require.Error(t, err)
 	assert.Equal(t, "app", j.await(t, event{Kind: sysclient.AuthFailed}).Client.User)
 	s.Connect(t, as("app"), nats.Name("visitor")).Close()
-	assert.Equal(t, "visitor", j.await(t, event{Kind: sysclient.ClientConnected, Account: "APP"}).Client.Name)
-	assert.Equal(t, "visitor", j.await(t, event{Kind: sysclient.ClientLost}).Client.Name)
+	for _, kind := range []event{{Kind: sysclient.ClientConnected, Account: "APP"}, {Kind: sysclient.ClientLost}} {
+		eventually(t, func() bool { // the server may report the monitor's own connection too
+			return slices.ContainsFunc(j.find(kind), func(e event) bool { return e.Client.Name == "visitor" })
+		})
+	}
 	assert.Equal(t, 1, j.count(event{Kind: sysclient.ServerUnhealthy}), "a state is reported once")
 
 	s.Stop()
