@@ -1,7 +1,9 @@
 package natsconn_test
 
 import (
+	"errors"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
@@ -49,4 +51,41 @@ func TestCloseAlsoEndsSubscriptionsThatWereReplaced(t *testing.T) {
 			assert.Zero(t, c.NumSubscriptions())
 		})
 	}
+}
+
+func TestRepairKeepsAHandlersMessagesInOrderAndApart(t *testing.T) {
+	c := &natsconn.Conn{Conn: patchbaytest.NewServer(t, patchbaytest.NoJetStream()).Connect(t)}
+	proceed, got := make(chan struct{}), make(chan string, 3)
+	subs, err := c.Listen(t.Context(), natsconn.Want{Subject: "in", Handler: func(msg *nats.Msg) {
+		if string(msg.Data) == "first" {
+			<-proceed
+		}
+		got <- string(msg.Data)
+	}})
+	require.NoError(t, err)
+	defer subs.Close()
+	require.NoError(t, errors.Join(c.Publish("in", []byte("first")), c.Publish("in", []byte("second"))))
+	c.Repair(t.Context(), true)
+	require.NoError(t, errors.Join(c.Publish("in", []byte("third")), c.Flush()))
+	assert.Never(t, func() bool { return len(got) > 0 }, 50*time.Millisecond, time.Millisecond)
+	close(proceed)
+	assert.Equal(t, []string{"first", "second", "third"}, []string{<-got, <-got, <-got})
+}
+
+func TestARefusalThatListenReportsCallsForNoRepair(t *testing.T) {
+	server := patchbaytest.NewServer(t, patchbaytest.NoJetStream(),
+		patchbaytest.Config(`authorization { users = [{user: u, password: p, permissions: {subscribe: ["_INBOX.>"]}}] }`))
+	c := &natsconn.Conn{Conn: server.Connect(t, nats.UserInfo("u", "p"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))}
+	looked := make(chan bool, 1)
+	err := c.Check(t.Context(), func() error {
+		_, first := c.SubscribeSync("first")
+		flushed := c.Flush()
+		go func() { looked <- c.MayHaveDropped() }()
+		assert.Never(t, func() bool { return len(looked) > 0 }, 20*time.Millisecond, time.Millisecond) // it sees the first refusal, and waits
+		_, second := c.SubscribeSync("second")
+		return errors.Join(first, flushed, second)
+	}, "first", "second")
+	assert.True(t, natsconn.IsDenied(err))
+	assert.False(t, <-looked)
+	assert.False(t, c.MayHaveDropped())
 }

@@ -150,7 +150,7 @@ func TestLostChunksAreErrors(t *testing.T) {
 	}{
 		open + "Chunk=1,Chunk=2,Chunk=3,End=3": {3, ""},
 		open + "Chunk=1,Chunk=3,End=3":         {1, "chunk 2 is missing"},
-		open + "Chunk=1,Chunk=1":               {1, "chunk 2 is missing"},
+		open + "Chunk=1,Chunk=1,Chunk=3":       {1, "chunk 2 is missing"},
 		open + "Chunk=1,Chunk=2,End=3":         {2, "chunk 3 is missing"},
 		open + "Chunk=1,Chunk=2,Beat=3":        {2, "chunk 3 is missing"},
 		open + "Chunk=1,Chunk=2,End=2":         {2, "chunk 3 is missing"},

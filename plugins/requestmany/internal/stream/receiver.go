@@ -180,6 +180,9 @@ func (r *Receiver) accept(msg *nats.Msg) error {
 		r.changed.raise()
 		return nil
 	}
+	if r.isRepeat(msg) {
+		return nil
+	}
 	if text := msg.Header.Get(headerOpen); text != "" {
 		return r.begin(text, msg)
 	}
@@ -221,6 +224,18 @@ func (r *Receiver) accept(msg *nats.Msg) error {
 		}
 	}
 	return nil
+}
+
+// isRepeat recognises a message that has come before, as some do when the inbox's subscription is repaired.
+func (r *Receiver) isRepeat(msg *nats.Msg) bool {
+	if msg.Reply != r.sender || r.sender == "" {
+		return false
+	}
+	if chunk, ok := parseCount(msg.Header.Get(HeaderChunk)); ok {
+		return chunk <= r.count
+	}
+	beat, ok := parseCount(msg.Header.Get(headerBeat))
+	return ok && beat < r.count || msg.Header.Get(headerOpen) != ""
 }
 
 func (r *Receiver) takeHeaders(text string) error {
