@@ -14,5 +14,8 @@ func Main(m *testing.M, options ...goleak.Option) {
 		goleak.IgnoreAnyFunction("github.com/nats-io/nats%2ego.(*Conn).checkDrained"),
 		goleak.IgnoreAnyFunction("github.com/nats-io/nats-server/v2/server.(*stream).setupMirrorConsumer.func3"),
 		goleak.IgnoreAnyFunction("github.com/nats-io/nats-server/v2/server.(*stream).trySetupSourceConsumer.func3"),
+		// A server that is asked for a stream as it shuts down never closes that stream's files.
+		goleak.IgnoreAnyFunction("github.com/nats-io/nats-server/v2/server.(*fileStore).flushStreamStateLoop"),
+		goleak.IgnoreAnyFunction("github.com/nats-io/nats-server/v2/server/ats.Register.func1"),
 	)...)
 }
