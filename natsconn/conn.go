@@ -57,7 +57,8 @@ func (d *Denied) Error() string {
 // Unwrap returns nats.ErrPermissionViolation.
 func (d *Denied) Unwrap() error { return nats.ErrPermissionViolation }
 
-var violation = regexp.MustCompile(`(Publish|Subscription) to ("(?:[^"\\]|\\.)*")`)
+// A refused reply subject counts too, since its error hides an earlier one as any other does.
+var violation = regexp.MustCompile(`(Publish|Subscription) (?:to|with Reply of) ("(?:[^"\\]|\\.)*")`)
 
 // DeniedSince returns the latest violation if it is newer than *mark, which it advances.
 func (c *Conn) DeniedSince(mark *error) *Denied {

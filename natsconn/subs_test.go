@@ -73,10 +73,7 @@ func TestRepairKeepsAHandlersMessagesInOrderAndApart(t *testing.T) {
 }
 
 func TestARefusalThatListenReportsCallsForNoRepair(t *testing.T) {
-	server := patchbaytest.NewServer(t, patchbaytest.NoJetStream(),
-		patchbaytest.Config(`authorization { users = [{user: u, password: p, permissions: {subscribe: ["_INBOX.>"]}}] }`))
-	c := &natsconn.Conn{Conn: server.Connect(t, nats.UserInfo("u", "p"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))}
-	looked := make(chan bool, 1)
+	c, looked := restricted(t), make(chan bool, 1)
 	err := c.Check(t.Context(), func() error {
 		_, first := c.SubscribeSync("first")
 		flushed := c.Flush()

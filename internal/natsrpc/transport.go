@@ -145,7 +145,7 @@ func (s *shared) MaxBody() int { return int(s.maxPayload.Load()) - wire.Overhead
 
 // isPlumbing reports whether a subject belongs to NATS or Patchbay, rather than to users.
 func (s *shared) isPlumbing(subject string) bool {
-	return strings.HasPrefix(subject, "$") || strings.HasPrefix(subject, pattern.Reserved) ||
+	return strings.HasPrefix(subject, "$") || strings.HasPrefix(subject, "_R_.") || strings.HasPrefix(subject, pattern.Reserved) ||
 		strings.HasPrefix(subject, nats.InboxPrefix) || strings.HasPrefix(subject, inboxOf(s.inbox)+".")
 }
 
