@@ -68,6 +68,8 @@ func (c *Conn) renew(ctx context.Context, s *Sub) {
 	if errors.Is(err, ErrSubscriptionLimit) { // the old one may hold the last place
 		c.drain(ctx, []*nats.Subscription{old})
 		made, err = c.confirm(ctx, s.want)
+	} else if err == nil && s.want.Queue == "" {
+		c.Settle(ctx) // the server drops a message that it is still delivering to the old one alone
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -156,6 +156,9 @@ func TestLostChunksAreErrors(t *testing.T) {
 		open + "Chunk=1,Chunk=2,End=2":         {2, "chunk 3 is missing"},
 		"Chunk=1,Chunk=2,Chunk=3,End=3":        {0, "opening is missing"},
 		"Open=xml 0s false false":              {0, "unknown way"},
+
+		// A repair of the inbox's subscription repeats the latest messages.
+		open + "Chunk=1,Beat=1,Chunk=2," + open + "Chunk=1,Beat=1,Chunk=2,Chunk=3,End=3": {3, ""},
 	} {
 		got, err := collect(caller.Bytes(t.Context(), "topic:lossy", nil, core.Header("Script", script)))
 		assert.Len(t, got, want.chunks, script)

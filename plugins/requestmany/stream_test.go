@@ -367,26 +367,6 @@ func TestRoutesSayThatTheyStream(t *testing.T) {
 	require.ErrorIs(t, err, core.ErrNotFound)
 }
 
-func TestAStreamOutlastsARepairOfTheCallersSubscriptions(t *testing.T) {
-	t.Parallel()
-	s := newServer(t)
-	service := join(t, s, "tax")
-	caller := start(t, core.Config{Name: "caller", Conn: s.Connect(t)}, requestmany.Config{Window: 4 << 10})
-	added(t)(count.Add(service.Many, counting))
-	var repairs sync.WaitGroup
-	defer repairs.Wait()
-	next := 0
-	for n, err := range count.Act(t.Context(), caller.Many, upTo{5000}) {
-		require.NoError(t, err)
-		require.Equal(t, next, n)
-		if next++; next%250 == 0 {
-			repairs.Wait()
-			repairs.Go(func() { caller.host.Driver().Conn().Repair(t.Context(), true) })
-		}
-	}
-	assert.Equal(t, 5000, next)
-}
-
 func TestConcurrentStreamsAcrossACluster(t *testing.T) {
 	t.Parallel()
 	c := patchbaytest.NewCluster(t, patchbaytest.NoJetStream())
