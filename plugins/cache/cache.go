@@ -21,6 +21,9 @@ import (
 
 const pluginID = "cache"
 
+// lossInterval is how often the listeners are asked whether they have lost events.
+const lossInterval = 100 * time.Millisecond
+
 // Plugin enables the package under the ID "cache".
 var Plugin = core.Plugin[Config, *Cache]{
 	ID: pluginID, Summary: "Keeps the results of actions, until their time is up or an event drops them", New: New,
@@ -134,13 +137,12 @@ func (c *Cache) start(context.Context) error {
 // open starts to use the cache, since the listeners are now served.
 func (c *Cache) open(context.Context) error {
 	c.rules.WarnOfUnused(c.host, pluginID)
-	c.stopWatching = func() {}
-	if c.host.Conn() == nil {
-		c.period.Store(new(tag))
-		return nil
+	conn := c.host.Conn()
+	var changes chan nats.Status
+	if conn != nil {
+		changes = conn.StatusChanged()
 	}
-	changes := c.host.Conn().StatusChanged()
-	if c.host.Conn().IsConnected() {
+	if conn == nil || conn.IsConnected() {
 		c.period.Store(new(tag))
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -148,24 +150,47 @@ func (c *Cache) open(context.Context) error {
 	watching.Go(func() { c.watch(ctx, changes) })
 	c.stopWatching = func() {
 		cancel()
-		c.host.Conn().RemoveStatusListener(changes)
 		watching.Wait()
+		if conn != nil {
+			conn.RemoveStatusListener(changes)
+		}
 	}
 	return nil
 }
 
-// watch drops everything when the connection breaks, since events go missing until it is back.
+// watch drops everything when events go missing: the connection breaks, or a listener has no room for one.
 func (c *Cache) watch(ctx context.Context, changes <-chan nats.Status) {
-	conn := c.host.Driver().Conn()
-	for range changes {
-		c.suspend()
-		for ctx.Err() == nil && conn.IsConnected() {
-			if conn.Sync(ctx) == nil { // the server has the subscriptions again
-				c.period.Store(new(tag))
-				break
+	look := time.NewTicker(lossInterval)
+	defer look.Stop()
+	var lost int64
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changes:
+		case <-look.C:
+			before := lost
+			if lost = c.events.lost(); lost == before {
+				continue
 			}
 		}
+		if c.suspend(); c.hearsEvents(ctx) {
+			c.period.Store(new(tag))
+		}
 	}
+}
+
+// hearsEvents waits until the server has the subscriptions, and gives up when the connection is down.
+func (c *Cache) hearsEvents(ctx context.Context) bool {
+	if c.host.Conn() == nil {
+		return true
+	}
+	for conn := c.host.Driver().Conn(); ctx.Err() == nil && conn.IsConnected(); {
+		if conn.Sync(ctx) == nil {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *Cache) suspend() {

@@ -315,6 +315,36 @@ func TestEveryReplicaDropsAndAReconnectDropsAll(t *testing.T) {
 	}
 }
 
+func TestALostEventDropsAll(t *testing.T) {
+	t.Parallel()
+	server := patchbaytest.NewServer(t, patchbaytest.NoJetStream())
+	var s shop
+	stuck, release := context.WithCancel(t.Context())
+	defer release()
+	cfg := core.Config{Name: "prices", Conn: server.Connect(t), Limits: core.Limits{Bytes: 1}}
+	h := patchbaytest.Start(t, cfg, s.serve(forever, dropBySKU), func(h *core.Host) error {
+		return h.Use(func(next core.Handler) core.Handler {
+			return func(ctx context.Context, req *core.Request) (any, error) {
+				if req.Kind == core.KindEvent {
+					<-stuck.Done()
+				}
+				return next(ctx, req)
+			}
+		})
+	})
+	admin, listener := server.Host(t, "admin"), h.Routes()[0]
+	require.True(t, listener.Info().Listener)
+	require.Equal(t, []int{1, 1}, []int{s.get(t.Context(), t, "A"), s.get(t.Context(), t, "A")})
+	large := Item{strings.Repeat("B", 512<<10)}
+	eventually(t, func() bool {
+		return assert.NoError(t, Changed.Publish(t.Context(), admin, large)) && listener.Stats().Dropped > 0
+	})
+	eventually(t, func() bool {
+		run := s.get(t.Context(), t, "A")
+		return run > 1 && s.get(t.Context(), t, "A") == run
+	})
+}
+
 func TestBytesAreBounded(t *testing.T) {
 	t.Parallel()
 	var c *cache.Cache

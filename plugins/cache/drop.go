@@ -131,6 +131,19 @@ func textOf(value json.RawMessage) (text string) {
 type listeners struct {
 	adding    sync.Mutex
 	byPattern map[string]*atomic.Pointer[[]*index]
+
+	mu     sync.Mutex // apart from adding, whose holder may be waiting for the host
+	routes []*core.Route
+}
+
+// lost counts the events that the listeners have had no room for.
+func (l *listeners) lost() (n int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, r := range l.routes {
+		n += r.Stats().Dropped
+	}
+	return n
 }
 
 // dropping drops results when one of the listeners gets an event. It comes before
@@ -161,10 +174,14 @@ func (l *listeners) indexFor(host *core.Host, d Drop) (*index, error) {
 		indexes.Store(new([]*index))
 		// A queue group of its own is Broadcast that leaves the host's other listeners alone.
 		// Events carry no token, and all that a stranger's can do is to cause a miss.
-		if _, err := host.On(pattern, func(context.Context, *core.Request) error { return nil }, // dropping does the work
-			core.Attach(indexes), core.Queue("patchbay.cache."+host.ID()), auth.Public(), core.Doc("Drops cached results.")); err != nil {
+		route, err := host.On(pattern, func(context.Context, *core.Request) error { return nil }, // dropping does the work
+			core.Attach(indexes), core.Queue("patchbay.cache."+host.ID()), auth.Public(), core.Doc("Drops cached results."))
+		if err != nil {
 			return nil, err
 		}
+		l.mu.Lock()
+		l.routes = append(l.routes, route)
+		l.mu.Unlock()
 		if l.byPattern == nil {
 			l.byPattern = map[string]*atomic.Pointer[[]*index]{}
 		}
