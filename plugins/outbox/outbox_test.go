@@ -160,11 +160,11 @@ func TestAnEventThatCannotBeStoredHoldsUpOnlyItsKey(t *testing.T) {
 		tiny := jetstream.StreamConfig{Name: "tiny", Subjects: []string{"posters"}, MaxBytes: 500, Discard: jetstream.DiscardNew}
 		_, err = js.CreateStream(w.Context(), tiny)
 		require.NoError(w, err)
-		r := w.replica(handling)
+		r, key := w.replica(handling), outbox.Key("-") // it must not pass for the mark of no key
 		require.NoError(w, r.InTx(w.Context(), func(tx *sql.Tx) error {
-			return outbox.Publish(w.Context(), r.Box, tx, streaming.Define[core.Raw]("posters"), make(core.Raw, 1000), outbox.Key("hamlet"))
+			return outbox.Publish(w.Context(), r.Box, tx, streaming.Define[core.Raw]("posters"), make(core.Raw, 1000), key)
 		}))
-		require.NoError(w, r.book(w.Context(), Booking{"hamlet", 0}, outbox.Key("hamlet")))
+		require.NoError(w, r.book(w.Context(), Booking{"hamlet", 0}, key))
 		require.NoError(w, r.book(w.Context(), Booking{"lear", 0}))
 		w.await("effects", 1)
 		require.Eventually(w, func() bool { return errors.Is(r.health(), streaming.ErrFull) }, patience, 5*time.Millisecond)
