@@ -74,7 +74,7 @@ func (r *reader) follow(page string) {
 
 func (r *reader) shell(ctx context.Context, command string) *exec.Cmd {
 	r.commands++
-	if _, err := exec.LookPath("curl"); err != nil && strings.Contains(command, "curl ") {
+	if _, err := exec.LookPath("curl"); err != nil && strings.Contains(command, "curl ") && os.Getenv("PATCHBAY_REQUIRE_TOOLS") != "1" {
 		r.t.Skip("the page needs curl")
 	}
 	command = goRun.ReplaceAllStringFunc(command, func(run string) string {

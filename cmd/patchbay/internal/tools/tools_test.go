@@ -41,7 +41,7 @@ func run(t *testing.T, dir string, succeeds bool, program string, args ...string
 
 func TestPatchbayFromAGitURL(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("git"); err != nil {
+	if _, err := exec.LookPath("git"); err != nil && os.Getenv("PATCHBAY_REQUIRE_TOOLS") != "1" {
 		t.Skip("needs git")
 	}
 	repository := workspace{t.TempDir(), t.Output()}
