@@ -321,7 +321,7 @@ func TestALostEventDropsAll(t *testing.T) {
 	var s shop
 	stuck, release := context.WithCancel(t.Context())
 	defer release()
-	cfg := core.Config{Name: "prices", Conn: server.Connect(t), Limits: core.Limits{Bytes: 1}}
+	cfg := core.Config{Name: "prices", Conn: server.Connect(t), Limits: core.Limits{Bytes: 64 << 10}}
 	h := patchbaytest.Start(t, cfg, s.serve(forever, dropBySKU), func(h *core.Host) error {
 		return h.Use(func(next core.Handler) core.Handler {
 			return func(ctx context.Context, req *core.Request) (any, error) {
